@@ -1,0 +1,5 @@
+"""Find, measure and remove the faces in a PET/CT cohort; run and size reader studies."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

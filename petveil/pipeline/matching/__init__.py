@@ -1,0 +1,1 @@
+"""Distances between faces, and the ranks that follow from them."""

@@ -1,0 +1,1 @@
+"""HTML and figures, from results alone."""

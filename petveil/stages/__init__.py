@@ -1,0 +1,1 @@
+"""What a worker runs: load, call the pipeline, store."""

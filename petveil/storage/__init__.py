@@ -1,0 +1,1 @@
+"""Finding and reading cohorts, the Zarr store and its receipts, tables."""
