@@ -1,0 +1,1 @@
+"""The web app in which readers rate pairs of images."""
