@@ -111,12 +111,12 @@ class Blob(NamedTuple):
     carved: bool = False
 
 
-def skin_distance(points: np.ndarray, shape: Shape = Shape()) -> np.ndarray:  # noqa: B008 (frozen)
+def skin_distance(points: np.ndarray, shape: Shape = Shape()) -> np.ndarray:
     """The approximate signed distance in mm, negative inside, from points (..., 3) to the skin."""
     return _distance(points, _skin_table(shape), shape)
 
 
-def blob_distance(points: np.ndarray, blobs: Sequence[Blob], shape: Shape = Shape()) -> np.ndarray:  # noqa: B008
+def blob_distance(points: np.ndarray, blobs: Sequence[Blob], shape: Shape = Shape()) -> np.ndarray:
     """The same for any blobs, stretched and skewed as the head of this shape is."""
     return _distance(points, _tabulate(blobs), shape)
 
