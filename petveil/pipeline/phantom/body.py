@@ -21,8 +21,9 @@ Limb = list[tuple[ArrayLike, float, float]]
 
 def limbs(person: Person, arms: str, head_to_body: np.ndarray) -> list[Limb]:
     """Both arms and both legs. A forearm over the face is the right one, and it follows the head."""
-    flank = 170 * person.girth
+    flank = 172 * person.girth
     result: list[Limb] = []
+    joints: list[ArrayLike]
     for side in (1, -1):
         if arms == "raised":
             joints = [(side * 150, -25, -190), (side * 135, 5, 90), (side * 25, -30, 250), (side * -25, -45, 345)]
@@ -48,18 +49,17 @@ def limbs(person: Person, arms: str, head_to_body: np.ndarray) -> list[Limb]:
 
 def flesh(person: Person, limbs: list[Limb], frame: np.ndarray) -> list[Part]:
     girth = person.girth
-    chest = [
+    trunk = [
         Blob((0, -28, -150), (52, 50, 60)),
         Blob((0, -50, -172), (100, 42, 45), 30),
         Blob((0, -42, -205), (150, 58, 46), 36),
         Blob((0, -14, -345), (152 * girth, 106 * girth, 175), 36),
-    ]
-    belly = [
-        Blob((0, -18 + 60 * (girth - 1), -520), (142 * girth, 98 * girth**1.5, 180)),
+        Blob((0, -14, -440), (148 * girth, 104 * girth, 190), 10),
+        Blob((0, -18 + 60 * (girth - 1), -520), (142 * girth, 98 * girth**1.5, 180), 20),
         Blob((0, -22, -680), (165 * girth, 98 * girth, 115), 30),
         Blob((70, -62, -725), (85 * girth, 66 * girth, 90), 20),
     ]
-    solids = [blend(chest), blend(belly)]
+    solids = [blend(trunk)]
     solids += [rod(a, b, radius, end) for limb in limbs for (a, radius, _), (b, end, _) in pairwise(limb)]
     return [Part(solid, frame, ((0, SKIN), (2, FAT), (10 * girth**3, MUSCLE))) for solid in solids]
 

@@ -110,7 +110,7 @@ _HEADLESS = (
     ((-1450, -1300), (-1640, -1600)),  # feet
     ((-850, -700), (-1640, -1600)),  # legs
 )
-_VOXEL_BUDGET = 4e6
+_VOXEL_BUDGET = 9e6
 
 
 def random_scene(rng: np.random.Generator, *, with_head: bool) -> Scene:

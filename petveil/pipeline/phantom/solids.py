@@ -45,7 +45,7 @@ class Solid:
         return self.trimmed(slices)
 
 
-def blend(blobs: Sequence[Blob], shape: Shape = Shape()) -> Solid:
+def blend(blobs: Sequence[Blob], shape: Shape = Shape()) -> Solid:  # noqa: B008
     """Blobs melted together, each with its mirror twin, and stretched as this shape's head is."""
     added = [blob for blob in blobs if not blob.carved]
     centres = np.array([blob.centre for blob in added]) * shape.stretch

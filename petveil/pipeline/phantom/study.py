@@ -41,7 +41,7 @@ class Study:
     shape: Shape
 
 
-def draw_study(seed: int, patient: int, scene: Scene = Scene(), *, visit: int = 0) -> Study:
+def draw_study(seed: int, patient: int, scene: Scene = Scene(), *, visit: int = 0) -> Study:  # noqa: B008
     """Scan a person. The seed and patient decide who it is, whatever the scene; the visit, their pose and the noise."""
     lifelong = np.random.default_rng([seed, patient, 0])
     today = np.random.default_rng([seed, patient, 1, visit])
@@ -51,8 +51,7 @@ def draw_study(seed: int, patient: int, scene: Scene = Scene(), *, visit: int = 
     ct_pose = _Pose(person, scene, placement, today)
     pet_pose = ct_pose if scene.shared_pose else _Pose(person, scene, placement, today)
 
-    top = min(pose.level(scene.top, as_top=True) for pose in (ct_pose, pet_pose))
-    bottom = min(ct_pose.level(scene.bottom), top - scene.spacing[2])
+    bottom, top = _ends(scene, ct_pose, pet_pose)
     fixtures = ct_pose.props(bottom, top)
     origin, counts = _grid(ct_pose, fixtures, bottom, top)
     spacing = np.array(scene.spacing, float)
@@ -87,16 +86,16 @@ class _Pose:
         self.limbs = body.limbs(person, scene.arms, self.head_to_body)
         self.flesh = [*body.flesh(person, self.limbs, self.body_to_world), head.flesh(person.shape, self.head_to_world)]
 
-    def level(self, level: str | float, *, as_top: bool = False) -> float:
+    def level(self, level: str | float) -> float:
         """The world's z at a level of the body."""
         z = height(level)
         if z > LEVELS["below_chin"]:
             on_profile = np.array([0, np.interp(z, [LEVELS["brow"], 130], [90, 0]), z]) * self.person.shape.stretch
             return carry(self.head_to_world, on_profile)[2]
-        on_body = carry(self.body_to_world, (0, 0, z))[2]
-        return min(on_body, self._under_head()) if as_top else on_body
+        return carry(self.body_to_world, (0, 0, z))[2]
 
-    def _under_head(self) -> float:
+    def under_head(self) -> float:
+        """A world z just below all of the head."""
         step = 4
         points = np.moveaxis(np.mgrid[-90:90:step, -110:130:step, -135:0:step], 0, -1)
         inside = points[head.above_neck(self.person.shape).distance(points) < 0]
@@ -129,6 +128,14 @@ class _Pose:
         return canvas
 
 
+def _ends(scene: Scene, *poses: _Pose) -> tuple[float, float]:
+    """The world's z at the bottom and top. What the scene asks for is in view, or out of it, in every pose."""
+    top = max(pose.level(scene.top) for pose in poses)
+    if height(scene.top) <= LEVELS["below_chin"]:
+        top = min(top, *(pose.under_head() for pose in poses))
+    return min(top - scene.spacing[2], *(pose.level(scene.bottom) for pose in poses)), top
+
+
 def _bounds(parts: list[Part], bottom: float = -np.inf, top: float = np.inf) -> props.Bounds:
     """The box round the parts that reach between two heights, or round them all if none does."""
     lows, highs = np.array([part.solid.bounds(part.frame) for part in parts]).swapaxes(0, 1)
@@ -158,7 +165,7 @@ def _scan_ct(hu: np.ndarray, scene: Scene, rng: np.random.Generator) -> np.ndarr
 
 
 def _scan_pet(suv: np.ndarray, scene: Scene, rng: np.random.Generator) -> np.ndarray:
-    """Add counting noise and then blur, so that the noise is as coarse as the picture, as it is after reconstruction."""
+    """Add counting noise and then blur, so that the noise is as coarse as it is after reconstruction."""
     sigmas = scene.pet_blur / np.sqrt(8 * np.log(2)) / np.array(scene.spacing)
     impulse = np.arange(-50, 51) == 0
     noise_left = np.prod([np.linalg.norm(ndimage.gaussian_filter(impulse * 1.0, s, truncate=3)) for s in sigmas])
