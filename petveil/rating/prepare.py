@@ -152,8 +152,7 @@ def _store_pictures(sources: Mapping[str, Source], study_file: Path, log: Rating
             redrawn.add(known[name].number)
         if name not in known and (old := renamed.get(picture.digest)):
             raise PetveilError(f'{study_file}: image {name!r} has ratings as {old!r}. Keep them with id = "{old}"')
-        region = picture.region and list(picture.region)
-        log.put_image(name, sources[name].stamp, picture.digest, StoredPicture(picture.png(), region or None))
+        log.put_image(name, sources[name].stamp, picture.digest, StoredPicture(picture.png(), picture.region))
     for image in gone.values():
         log.erase_picture(image.number)
     return redrawn

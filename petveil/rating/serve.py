@@ -48,6 +48,7 @@ def collect(
     _check_certificate(certificate, key)
     with _only_server(folder), _listen(host, port) as listener, RatingLog(folder / LOG, create=True) as log:
         address = _address(listener, host, url, secure=bool(certificate))
+        readers_before = log.secrets()
         with log.transaction():
             prepare(settings, study_file, log)
             log.set_fact("address", address)
@@ -58,10 +59,12 @@ def collect(
             access_log=False,
             server_header=False,
             ws="none",
-            timeout_graceful_shutdown=5,
+            timeout_graceful_shutdown=2,
             ssl_certfile=certificate,
             ssl_keyfile=key,
         )
+        if left := [name for name in readers_before if name not in settings.readers]:
+            _say(f"No longer in the study, so their links are off and their ratings kept: {', '.join(left)}")
         _announce(folder, address, write_links(log))
         if not certificate and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             _say("Warning: this server speaks plain HTTP to the network. Use --certificate, or a proxy with HTTPS.")

@@ -4,7 +4,7 @@ import json
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,7 +22,9 @@ APPLICATION_ID = int.from_bytes(b"pvRL")
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE readers (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, secret TEXT UNIQUE, guided_at TEXT);
+CREATE TABLE readers (
+    number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, secret TEXT NOT NULL UNIQUE, active INTEGER, guided_at TEXT
+);
 CREATE TABLE images (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, stamp TEXT, digest TEXT NOT NULL);
 CREATE TABLE pictures (image INTEGER PRIMARY KEY, region TEXT NOT NULL, png BLOB NOT NULL);
 CREATE TABLE queue (
@@ -49,7 +51,7 @@ class StoredImage(NamedTuple):
 
 class StoredPicture(NamedTuple):
     png: bytes
-    region: list[float] | None
+    region: Sequence[float] | None
 
 
 class Seat(NamedTuple):
@@ -142,19 +144,18 @@ class RatingLog:
         return StoredPicture(png, json.loads(region))
 
     def enrol(self, names: Iterable[str]) -> list[int]:
-        """These readers keep or get a secret; all others lose theirs. Returns their numbers."""
+        """Only these readers' links work from now on. One who comes back keeps their link. Returns their numbers."""
         with self.transaction() as db:
-            kept = self.secrets()
-            db.execute("UPDATE readers SET secret = NULL")
+            db.execute("UPDATE readers SET active = 0")
             numbers = []
             for name in names:
-                db.execute("INSERT OR IGNORE INTO readers (name) VALUES (?)", (name,))
-                db.execute("UPDATE readers SET secret = ? WHERE name = ?", (kept.get(name) or _new_secret(), name))
+                db.execute("INSERT OR IGNORE INTO readers (name, secret) VALUES (?, ?)", (name, _new_secret()))
+                db.execute("UPDATE readers SET active = 1 WHERE name = ?", (name,))
                 numbers.append(self._value("SELECT number FROM readers WHERE name = ?", name))
             return numbers
 
     def secrets(self) -> dict[str, str]:
-        return dict(self._rows("SELECT name, secret FROM readers WHERE secret NOT NULL ORDER BY number"))
+        return dict(self._rows("SELECT name, secret FROM readers WHERE active ORDER BY number"))
 
     def renew_secret(self, name: str) -> None:
         with self.transaction() as db:
@@ -183,7 +184,7 @@ class RatingLog:
 
     def reader_with(self, secret: str) -> tuple[int, str] | None:
         """The number and name of the reader whose secret this is."""
-        return next(iter(self._rows("SELECT number, name FROM readers WHERE secret = ?", secret)), None)
+        return next(iter(self._rows("SELECT number, name FROM readers WHERE secret = ? AND active", secret)), None)
 
     def finish_guide(self, reader: int) -> None:
         with self.transaction() as db:
@@ -235,7 +236,7 @@ class RatingLog:
     def readers(self) -> Iterator[dict[str, Any]]:
         """Each reader's counts and times. One who left the study is listed if they rated."""
         query = "SELECT seconds, rated_at FROM turns WHERE reader = ? AND scores NOT NULL ORDER BY position"
-        for reader, name, active in self._rows("SELECT number, name, secret NOT NULL FROM readers ORDER BY number"):
+        for reader, name, active in self._rows("SELECT number, name, active FROM readers ORDER BY number"):
             with self.transaction(write=False):
                 (rated, total), turns = self._counts(reader), self._rows(query, reader)
             if active or rated:

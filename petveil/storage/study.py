@@ -82,7 +82,7 @@ class Example(Section):
 
 class Pairs(Section):
     sample: Count | None = None
-    only: tuple[tuple[Name, Name], ...] | None = Field(None, min_length=1)
+    only: tuple[tuple[Name, Name], ...] | None = Field(default=None, min_length=1)
     readers_per_pair: Count | None = None
 
 
@@ -198,6 +198,8 @@ def _check_ids(study: Study) -> None:
     for pair in study.pairs.only or ():
         if unknown := set(pair) - rated:
             raise ValueError(f"pairs.only has {min(unknown)!r}, which is not the id of an image to rate")
+        if pair[0] == pair[1]:
+            raise ValueError(f"pairs.only pairs {pair[0]!r} with itself; list its file again under another id")
 
 
 def _refuse_twins(kind: str, names: Iterable[str]) -> None:

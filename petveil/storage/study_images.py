@@ -17,7 +17,7 @@ from petveil.errors import PetveilError
 from petveil.storage.study import Image, Study, resolve
 
 LONGEST_SIDE = 2048
-MOST_VOXELS = 2**31
+LARGEST_VOLUME_GIB = 4
 PLANES = ("sagittal", "coronal", "axial")  # across the R, A and S axes
 Region = tuple[float, float, float, float]
 
@@ -106,7 +106,7 @@ class Painter:
         index, marked = image.slice, None
         if image.mask:
             labels = self._read_volume(self._file(image.mask), None).on_grid_of(volume)
-            inside = labels == image.label if image.label else labels > 0
+            inside: np.ndarray = labels == image.label if image.label else labels > 0
             areas = inside.sum(axis=tuple({0, 1, 2} - {across}))
             index = int(areas.argmax()) if index is None else index
             if index < len(areas) and not areas[index]:
@@ -115,12 +115,13 @@ class Painter:
             index = 0
         if index is None or index >= shape[across]:
             raise ValueError(f"needs a slice from 0 to {shape[across] - 1}, or a mask to choose it")
+        layer = (slice(None),) * across + (index,)
         if image.mask:
-            marked = inside.take(index, across)
+            marked = inside[layer]
         elif image.region:
             marked = _mark(shape[:across] + shape[across + 1 :], image.region)
 
-        values = volume.upright(volume.stored.take(index, across) * np.float64(volume.slope) + volume.offset, across)
+        values = volume.upright(volume.stored[layer] * np.float64(volume.slope) + volume.offset, across)
         marked = None if marked is None else volume.upright(marked, across)
         width, height = (volume.spacing[world_axes.index(axis)] for axis in range(3) if axis != world_axes[across])
         if crop_mm := image.crop_mm or self._study.crop_mm:
@@ -170,8 +171,8 @@ def _read_volume(path: Path, frame: int | None) -> _Volume:
         raise ValueError(f"{path.name} is not a NIfTI file, or its header is damaged") from error
     if not isinstance(file, nibabel.Nifti1Image) or file.get_data_dtype().kind not in "iuf":
         raise ValueError(f"{path.name} is not a volume of real numbers")
-    if np.prod(file.shape, dtype=float) > MOST_VOXELS:
-        raise ValueError(f"{path.name} has more than the limit of {MOST_VOXELS:,} voxels")
+    if np.prod(file.shape, dtype=float) * file.get_data_dtype().itemsize > LARGEST_VOLUME_GIB * 2**30:
+        raise ValueError(f"{path.name} holds more than the limit of {LARGEST_VOLUME_GIB} GiB")
     turn = nibabel.io_orientation(np.nan_to_num(file.affine))
     if np.isnan(turn).any() or not np.isfinite(file.affine).all():
         raise ValueError(f"{path.name} has no usable orientation")
