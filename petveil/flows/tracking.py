@@ -1,0 +1,168 @@
+"""Run work as Prefect flows and tasks, while telling Prefect nothing but names that we made up.
+
+Parameters and exceptions land in Prefect's database, so work is passed in closures, and an exception is replaced by a
+bland one there and raised again here.
+"""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from petveil.errors import PetveilError
+
+Result = TypeVar("Result")
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+
+
+class Tracker:
+    """Prefect is imported, and a temporary server started, only when first needed."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.is_watched = bool(os.environ.get("PREFECT_API_URL"))
+        self._stack = stack
+        self._server: dict[str, Any] | None = None
+        self._task: Any = None
+
+    def warm_up(self) -> None:
+        """Start the temporary server, if one is needed, without waiting for it."""
+        os.environ.update(NO_TELEMETRY)
+        if not self.is_watched and self._server is None:
+            self._server = self._stack.enter_context(_temporary_server())
+
+    def flow(
+        self, name: str, body: Callable[[], Result], *, trouble: Callable[[Result], str | None] = lambda _: None
+    ) -> Result:
+        """Run `body` as a flow, or as part of the flow that called us. It ends failed if `trouble` names any."""
+        self.warm_up()
+        import prefect
+        from prefect.context import FlowRunContext
+        from prefect.states import Completed, Failed
+
+        if FlowRunContext.get():
+            return body()
+        outcome = _Outcome(body)
+
+        def run() -> Any:
+            failure = outcome.run() or trouble(outcome.value)
+            return Failed(message=failure) if failure else Completed()
+
+        with self._settings():
+            self._check_server()
+            prefect.flow(run, name=name, persist_result=False)(return_state=True)
+            _flush()
+        return outcome.result()
+
+    def task(
+        self, label: str, wait: Callable[[], Result], *, trouble: Callable[[Result], str | None] = lambda _: None
+    ) -> Result:
+        """Run `wait` as a task called `label`, which must hold no path or patient id."""
+        import prefect
+        from prefect.cache_policies import NO_CACHE
+        from prefect.states import Completed, Failed
+
+        def run(label: str) -> Any:
+            failure = self._outcome.run() or self._trouble(self._outcome.value)
+            return Failed(message=failure) if failure else Completed()
+
+        self._outcome, self._trouble = _Outcome(wait), trouble
+        # The store's receipts decide what reruns, so Prefect's cache is off.
+        self._task = self._task or prefect.task(
+            run, name="step", task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False
+        )
+        self._task(label, return_state=True)
+        return self._outcome.result()
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        from prefect import settings
+        from prefect.logging.configuration import setup_logging
+
+        updates = self._server or {"PREFECT_API_URL": os.environ["PREFECT_API_URL"]}
+        quiet = {} if "PREFECT_LOGGING_LEVEL" in os.environ else {"PREFECT_LOGGING_LEVEL": "CRITICAL"}
+        with settings.temporary_settings({getattr(settings, name): value for name, value in (updates | quiet).items()}):
+            setup_logging(incremental=True)
+            yield
+
+    def _check_server(self) -> None:
+        import httpx
+        from prefect import get_client
+
+        try:
+            with get_client(sync_client=True) as client:
+                client.read_flows(limit=1)
+        except httpx.HTTPError as error:
+            where = "that PREFECT_API_URL names" if self.is_watched else "that was started for this run"
+            raise PetveilError(f"cannot use the Prefect server {where}: {error}") from None
+
+
+@contextmanager
+def tracking() -> Iterator[Tracker]:
+    with ExitStack() as stack:
+        yield Tracker(stack)
+
+
+class _Outcome:
+    """What a closure returned or raised, kept out of Prefect's sight."""
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.value: Any = None
+        self._work = work
+        self._error: Exception | None = PetveilError("Prefect did not run the flow")
+
+    def run(self) -> str | None:
+        try:
+            self.value, self._error = self._work(), None
+        except Exception as error:
+            self._error = error
+            return f"Stopped by {type(error).__name__}. Run `petveil status` for the cause."
+        return None
+
+    def result(self) -> Any:
+        if self._error:
+            raise self._error
+        return self.value
+
+
+def _flush() -> None:
+    """Hand over the records still queued, which would be lost, noisily, once the server is gone."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all()
+    APILogWorker.drain_all()
+
+
+@contextmanager
+def _temporary_server() -> Iterator[dict[str, Any]]:
+    """Yields the client's settings at once: requests queue on the socket until the server accepts them."""
+    password = f"petveil:{secrets.token_hex(16)}"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        environment |= NO_TELEMETRY | {
+            "PREFECT_HOME": tempfile.mkdtemp(prefix="petveil-"),
+            "PREFECT_SERVER_API_AUTH_STRING": password,
+            "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        }
+        server = subprocess.Popen(
+            [sys.executable, "-m", "petveil.flows.temporary_server", str(listener.fileno())],
+            env=environment,
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is ours to handle, and the flow's end must still reach the server
+        )
+    with server:
+        yield {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "PREFECT_API_REQUEST_TIMEOUT": 180}
