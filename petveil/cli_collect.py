@@ -51,7 +51,7 @@ def export(
     """Write a study's ratings so far as a table for `analyze` and `plan`, and print its path."""
     from petveil.rating import records
 
-    print(records.export(study, out))
+    typer.echo(records.export(study, out))
 
 
 @app.command()
@@ -72,7 +72,10 @@ def progress(study: Served, as_json: AsJson = False) -> None:
         cells = (reader[name] for name in ("rated", "total", "median_seconds", "hours_left", "last_rated_at"))
         name = reader["reader"] + ("" if reader["active"] else " (left)")
         table.add_row(name, *("–" if cell is None else str(cell) for cell in cells))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    console = Console(markup=False, emoji=False, highlight=False)
+    with console.capture() as text:
+        console.print(table)
+    typer.echo(text.get(), nl=False)
     print(f"{state['rated']:,} of {state['total']:,} ratings made, on {state['pairs']:,} pairs.")
 
 
@@ -86,4 +89,5 @@ def links(
     from petveil.rating import records
 
     found = records.links(study, renew=renew)
-    print(json.dumps(found, indent=1) if as_json else "\n".join(f"{name}\t{link}" for name, link in found.items()))
+    lines = (f"{name}\t{link}" for name, link in found.items())
+    typer.echo(json.dumps(found, indent=1) if as_json else "\n".join(lines))

@@ -123,7 +123,9 @@ class Painter:
 
         values = volume.upright(volume.stored[layer] * np.float64(volume.slope) + volume.offset, across)
         marked = None if marked is None else volume.upright(marked, across)
-        width, height = (volume.spacing[world_axes.index(axis)] for axis in range(3) if axis != world_axes[across])
+        height, width, drop = volume.pixel(across)
+        if abs(drop) * values.shape[1] > 0.5:
+            values, marked = _unshear(values, drop), None if marked is None else _unshear(marked, drop) >= 0.5
         if crop_mm := image.crop_mm or self._study.crop_mm:
             kept = _crop(values.shape, marked, (crop_mm / height, crop_mm / width))
             values, marked = values[kept], None if marked is None else marked[kept]
@@ -150,6 +152,13 @@ class _Volume:
 
         ras = apply_orientation(np.expand_dims(layer, across), self.turn).squeeze(self.turn[across, 0])
         return ras.T[::-1, ::-1]
+
+    def pixel(self, across: int) -> tuple[float, float, float]:
+        """An upright layer's pixel: height and width in mm, and the rows that a tilted gantry drops it by a column."""
+        axes = [axis for axis in np.argsort(self.turn[:, 0]) if axis != across]
+        right, down = (-self.turn[axis, 1] * self.affine[:3, axis] for axis in axes)
+        drop = right @ down / (down @ down)
+        return float(np.linalg.norm(down)), float(np.linalg.norm(right - drop * down)), float(drop)
 
     def on_grid_of(self, other: "_Volume") -> np.ndarray:
         from nibabel.orientations import apply_orientation, inv_ornt_aff, ornt_transform
@@ -207,6 +216,16 @@ def _bounds(marked: np.ndarray | None) -> Region | None:
     (top, bottom), (left, right) = _extent(marked)
     rows, columns = marked.shape
     return left / columns, top / rows, (right - left) / columns, (bottom - top) / rows
+
+
+def _unshear(layer: np.ndarray, drop: float) -> np.ndarray:
+    """Move each column down to where it lies in the patient. The corners that this opens are NaN."""
+    rows, columns = layer.shape
+    shifts = drop * np.arange(columns)
+    shifts -= shifts.min()
+    wanted = np.arange(rows + np.ceil(shifts.max()))
+    moved = (np.interp(wanted, np.arange(rows) + shifts[c], layer[:, c], np.nan, np.nan) for c in range(columns))
+    return np.column_stack(list(moved))
 
 
 def _crop(shape: tuple[int, ...], marked: np.ndarray | None, sides: tuple[float, float]) -> tuple[slice, ...]:

@@ -59,6 +59,19 @@ def test_slice_and_region_count_in_the_files_own_voxels(tmp_path, draw):
         draw("ct.nii", slice=index - 1)
 
 
+@pytest.mark.parametrize("tilt", [-18, 18])
+def test_a_ball_scanned_with_a_tilted_gantry_is_round(tmp_path, draw, tilt):
+    affine = np.diag([1, np.cos(np.radians(tilt)), 2, 1])
+    affine[2, 1] = np.sin(np.radians(tilt))
+    place = nibabel.affines.apply_affine(affine, np.moveaxis(np.indices((3, 80, 40)), 0, -1) - (1, 40, 20))
+    ball = np.where(np.linalg.norm(place, axis=-1) < 25, 240, -160).astype(np.int16)
+    nibabel.Nifti1Image(ball, affine).to_filename(tmp_path / "ct.nii")
+    picture = draw("ct.nii", plane="sagittal", mask="ct.nii")
+    spread = np.linalg.eigvalsh(np.cov(np.nonzero(picture.pixels > 127)))
+    assert np.sqrt(spread[1] / spread[0]) < 1.03  # 1.38 as stored
+    assert picture.region == pytest.approx(bright_box(picture), abs=0.03)
+
+
 def test_the_window_applies_to_scaled_values(tmp_path, draw):
     image = nibabel.Nifti1Image(np.array([[0], [420], [470], [570], [620], [2000]], np.int16), np.diag([-1.0, 1, 1, 1]))
     image.header.set_slope_inter(2, -1000)  # -1000, -160, -60, 140, 240 and 3000 HU
