@@ -19,7 +19,7 @@ try:
     import torch
 
     from petveil.pipeline.denoising import similarity, tensor_files, training, unet
-except ModuleNotFoundError:
+except (ModuleNotFoundError, PetveilError):
     torch = None
 
 deep = pytest.mark.skipif(torch is None, reason="needs the `deep` extra")
@@ -219,6 +219,15 @@ def test_a_resumed_run_equals_an_unbroken_one(run, done):
     same_states, same_weights = later == states[done:], unet.save_weights(resumed) == unet.save_weights(model)
     assert same_states and same_weights
     assert resumed_curves == curves
+
+
+@deep
+def test_training_learns_and_resumes_without_bfloat16(monkeypatch):
+    monkeypatch.setattr(training, "_has_bfloat16", lambda _: False)
+    arguments, states = (*pairs(10), names(10), training.Recipe(epochs=4, batch_size=3)), []
+    _, curves = training.train(*arguments, after_epoch=lambda state, _: states.append(state))
+    assert curves.training[-1] < curves.training[0]
+    assert training.train(*arguments, resume=states[0])[1] == curves
 
 
 @deep

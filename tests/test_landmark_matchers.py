@@ -139,6 +139,16 @@ def test_degenerate_sets_give_finite_distances(matcher):
 
 
 @every_matcher
+@given(seed=seeds, distinct=st.integers(1, 468), axes=st.tuples(*[st.sampled_from([0, 1e-44, 1e-20, 1, -1, 1e14])] * 3))
+def test_coincident_and_flattened_points_are_safe(matcher, seed, distinct, axes):
+    rng = np.random.default_rng(seed)
+    sets = rng.uniform(-1, 1, (4, distinct, 3))[:, rng.integers(distinct, size=468)] * axes
+    distances = distance_matrix(sets, sets, matcher)
+    assert np.isfinite(distances).all()
+    assert distances.diagonal().max() <= 1e-5 * np.abs(axes).max() + 1e-20
+
+
+@every_matcher
 def test_empty_lists(matcher):
     sets = domes(2)
     assert distance_matrix(sets[:0], sets, matcher).shape == (0, 2)

@@ -39,7 +39,7 @@ def assign_folds(
 
 
 def validation_split(patients: Sequence[str], share: float, *, seed: int = 0) -> np.ndarray:
-    """Which pictures, given the patient of each, to validate on: those of `share` of the patients, never none or all."""
+    """Given each picture's patient, which to validate on: those of `share` of the patients, never none or all."""
     people = _shuffled(set(patients), f"validation {seed}")
     if len(people) < 2:
         raise PetveilError(

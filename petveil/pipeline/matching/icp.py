@@ -11,7 +11,6 @@ import numpy as np
 
 from petveil.pipeline.matching.lanes import (
     WIDTH,
-    full,
     greatest,
     least,
     less_bits,
@@ -40,11 +39,12 @@ from petveil.pipeline.matching.point_sets import (
 from petveil.pipeline.matching.procrustes import rigid_fit
 
 ITERATIONS = 10
-LEAF = 8
+LEAF = WIDTH // 2
 LEAVES = -(-POINTS // LEAF)
 BOXES = 64  # One bit of an integer for each leaf.
 BLOCKS = PADDED // WIDTH
 INDEX = 3  # The row, under x, y and z, that holds each point's landmark index.
+BIN = 4  # The row under that, while sorting.
 REACH = 3  # The row of a moved set that holds the squared distance to each point's neighbour.
 
 
@@ -69,9 +69,7 @@ SPLITS = np.array(_splits(0, PADDED))
 def prepare(landmarks: np.ndarray) -> Trees:
     count = len(landmarks)
     trees = Trees(*centre(landmarks), aligned_zeros(count, 4, PADDED), aligned_zeros(count, 6, BOXES))
-    trees.ordered[:, :3] = trees.points
-    trees.ordered[:, INDEX] = POSITIONS
-    _build(trees.ordered, trees.boxes, aligned_zeros(6, PADDED))
+    _build(trees.points, trees.ordered, trees.boxes, aligned_zeros(5, PADDED), np.empty(PADDED, np.uint32))
     return trees
 
 
@@ -82,30 +80,39 @@ def distances(queries: Trees, gallery: Trees) -> np.ndarray:
 
 
 @kernel
-def _build(ordered: np.ndarray, boxes: np.ndarray, scratch: np.ndarray) -> None:
+def _build(centred: np.ndarray, ordered: np.ndarray, boxes: np.ndarray, copy: np.ndarray, counts: np.ndarray) -> None:
     for index in range(len(ordered)):
         points = ordered[index]
-        for split in range(len(SPLITS) + 1):
-            if split == 0 or SPLITS[split - 1, 1] == PADDED:
-                for row in range(4):
-                    for point in range(POINTS, PADDED):
-                        points[row, point] = points[row, POINTS - 1]
-            if split < len(SPLITS):
-                _sort_along_longest_side(points, SPLITS[split, 0], SPLITS[split, 1], scratch)
+        for start in range(0, PADDED, WIDTH):
+            for axis in range(3):
+                store(points, axis, start, load(centred[index], axis, start))
+            store(points, INDEX, start, load(POSITIONS, 0, start))
+        _pad(points)
+        for split in range(len(SPLITS)):
+            _sort_along_longest_side(points, SPLITS[split, 0], SPLITS[split, 1], copy, counts)
+            if SPLITS[split, 1] == PADDED:
+                _pad(points)
+        lane = load(POSITIONS, 0, 0)
         for axis in range(3):
-            for leaf in range(0, LEAVES, WIDTH // LEAF):
-                values = load(points, axis, leaf * LEAF)
-                for half in range(WIDTH // LEAF):
-                    side = (load(POSITIONS, 0, 0) - (LEAF - 0.5)) * (1 - 2 * half)
-                    boxes[index, axis, leaf + half] = least(where_less(side, 0.0, values, np.inf))
-                    boxes[index, axis + 3, leaf + half] = greatest(where_less(side, 0.0, values, -np.inf))
+            for block in range(BLOCKS):
+                values = load(points, axis, block * WIDTH)
+                boxes[index, axis, 2 * block] = least(where_less(lane, LEAF, values, np.inf))
+                boxes[index, axis, 2 * block + 1] = least(where_less(lane, LEAF, np.inf, values))
+                boxes[index, axis + 3, 2 * block] = greatest(where_less(lane, LEAF, values, -np.inf))
+                boxes[index, axis + 3, 2 * block + 1] = greatest(where_less(lane, LEAF, -np.inf, values))
 
 
 @part
-def _sort_along_longest_side(points: np.ndarray, start: int, stop: int, scratch: np.ndarray) -> None:
-    """Sort by counting the smaller keys: at this size that beats any sort that branches."""
-    keys, ranks = 4, 5
-    longest, origin, length = 0, 0.0, 0.0
+def _pad(points: np.ndarray) -> None:
+    for row in range(4):
+        for point in range(POINTS, PADDED):
+            points[row, point] = points[row, POINTS - 1]
+
+
+@part
+def _sort_along_longest_side(points: np.ndarray, start: int, stop: int, copy: np.ndarray, counts: np.ndarray) -> None:
+    """A counting sort, into a bin for each point. Disorder within a bin can cost the search time, but never a match."""
+    longest, origin, length = 0, np.float32(0), np.float32(0)
     for axis in range(3):
         low = high = load(points, axis, start)
         for block in range(start, stop, WIDTH):
@@ -113,23 +120,28 @@ def _sort_along_longest_side(points: np.ndarray, start: int, stop: int, scratch:
         side = greatest(high) - least(low)
         if side > length:
             longest, origin, length = axis, least(low), side
-    scale = 32767 / length if length > 0 else 0.0
-    end = stop if stop < POINTS else POINTS
-    for point in range(start, end):
-        # 15 bits of place and 9 of position: no two keys are equal, and float32 holds each exactly.
-        scratch[keys, point] = np.int32((points[longest, point] - origin) * scale) * 512 + point
+    bins = stop - start
     for block in range(start, stop, WIDTH):
-        own, even, odd = load(scratch, keys, block), full(start), full(0.0)
-        for point in range(np.uint64(start), np.uint64(end), np.uint64(2)):
-            even += where_less(scratch[keys, point], own, 1.0, 0.0)
-            odd += where_less(scratch[keys, point + np.uint64(1)], own, 1.0, 0.0)
-        store(scratch, ranks, block, even + odd)
         for row in range(4):
-            store(scratch, row, block, load(points, row, block))
-    for point in range(np.uint64(start), np.uint64(end)):
-        rank = np.uint32(np.int32(scratch[ranks, point]))
+            store(copy, row, block, load(points, row, block))
+        # Points that all coincide give NaN or an infinity here, which the clamp also brings into range.
+        along = (load(points, longest, block) - origin) * (bins / length)
+        store(copy, BIN, block, maximum(minimum(along, bins - 1), 0.0))
+    # Unsigned indices spare Numba's test for negative ones.
+    first, last = np.uint64(start), np.uint64(stop if stop < POINTS else POINTS)
+    for place in range(np.uint64(bins)):
+        counts[place] = 0
+    for point in range(first, last):
+        counts[np.uint32(copy[BIN, point])] += 1
+    filled = start
+    for place in range(np.uint64(bins)):
+        counts[place], filled = filled, filled + counts[place]
+    for point in range(first, last):
+        own = np.uint32(copy[BIN, point])
+        slot = counts[own]
+        counts[own] += 1
         for row in range(4):
-            points[row, rank] = scratch[row, point]
+            points[row, slot] = copy[row, point]
 
 
 @kernel
@@ -167,7 +179,7 @@ def _distances(
 @part
 def _look_up(fixed: np.ndarray, neighbours: np.ndarray) -> None:
     for point in range(PADDED):
-        index = np.uint32(np.int32(neighbours[INDEX, point]))
+        index = np.uint32(neighbours[INDEX, point])
         for axis in range(3):
             neighbours[axis, point] = fixed[axis, index]
 

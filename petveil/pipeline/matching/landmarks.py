@@ -4,7 +4,7 @@ import importlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,12 @@ MATCHERS: tuple[Matcher, ...] = get_args(Matcher)
 LARGEST_COORDINATE = 1e15
 # This many sets stay in a core's own cache, and a tile of them ends soon enough for Ctrl-C.
 TILE = 64
+
+
+class _Batch(NamedTuple):
+    span: slice
+    prepared: Any
+    missing: np.ndarray | None
 
 
 def distance_matrix(queries: ArrayLike, gallery: ArrayLike, matcher: str = "icp", *, threads: int = 1) -> np.ndarray:
@@ -44,21 +50,25 @@ def distance_matrix(queries: ArrayLike, gallery: ArrayLike, matcher: str = "icp"
     kernels = importlib.import_module(f"{__package__}.{matcher}")
     out = np.empty((len(query_sets), len(gallery_sets)), np.float32)
 
-    def prepare(sets: np.ndarray, start: int, name: str) -> tuple[slice, Any, np.ndarray]:
+    def prepare(sets: np.ndarray, start: int, name: str) -> _Batch:
         span = slice(start, start + TILE)
         finite, missing = _without_missing(sets[span], name)
-        return span, kernels.prepare(finite), missing
+        return _Batch(span, kernels.prepare(finite), missing)
 
-    def fill(rows: tuple[slice, Any, np.ndarray], columns: tuple[slice, Any, np.ndarray]) -> None:
-        tile = kernels.distances(rows[1], columns[1])
-        tile[rows[2]] = tile[:, columns[2]] = np.nan
-        out[rows[0], columns[0]] = tile
+    def fill(rows: _Batch, columns: _Batch) -> None:
+        tile = kernels.distances(rows.prepared, columns.prepared)
+        if rows.missing is not None:
+            tile[rows.missing] = np.nan
+        if columns.missing is not None:
+            tile[:, columns.missing] = np.nan
+        out[rows.span, columns.span] = tile
 
     # Only the shorter list is held prepared; the longer passes through the cache once, a tile at a time.
     wide = len(query_sets) <= len(gallery_sets)
     sides = (query_sets, "queries"), (gallery_sets, "gallery")
     (short, short_name), (long, long_name) = sides if wide else sides[::-1]
     held = [prepare(short, start, short_name) for start in range(0, len(short), TILE)]
+    shares = min(threads, len(held))
 
     def fill_strip(job: tuple[int, int]) -> None:
         start, share = job
@@ -66,7 +76,6 @@ def distance_matrix(queries: ArrayLike, gallery: ArrayLike, matcher: str = "icp"
         for other in held[share::shares]:
             fill(*((other, passing) if wide else (passing, other)))
 
-    shares = min(threads, len(held))
     jobs = itertools.product(range(0, len(long), TILE), range(shares))
     if threads == 1:
         list(map(fill_strip, jobs))
@@ -89,15 +98,17 @@ def _as_sets(landmarks: ArrayLike, name: str) -> np.ndarray:
     if sets.shape[1:] != (POINTS, 3):
         hints = {(POINTS, 3): f" For one set, pass {name}[None].", (478, 3): f" Drop the irises: [..., :{POINTS}, :]."}
         raise PetveilError(f"{expected}, not {sets.shape}.{hints.get(sets.shape[-2:], '') if sets.ndim < 4 else ''}")
-    if np.ma.is_masked(landmarks):
+    if isinstance(landmarks, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(landmarks), np.nan, sets)
     return sets
 
 
-def _without_missing(sets: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The sets with zeros in place of those that are not finite, and which those were."""
+def _without_missing(sets: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """The sets with zeros in place of those that are not finite, and which those were, if any."""
     largest = np.abs(sets).max(axis=(1, 2)).astype(np.float64)
+    if largest.max() <= LARGEST_COORDINATE:
+        return sets, None
     missing = ~np.isfinite(largest)
     if (largest[~missing] > LARGEST_COORDINATE).any():
         raise PetveilError(f"{name} holds a coordinate beyond {LARGEST_COORDINATE:g}. Give a missing set as NaN.")
-    return (np.where(missing[:, None, None], 0, sets) if missing.any() else sets), missing
+    return np.where(missing[:, None, None], 0, sets), missing

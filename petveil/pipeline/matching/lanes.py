@@ -123,6 +123,7 @@ def full(_: Any, number: Any) -> Any:
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
+    """As `maximum` does, it gives `b` where either is NaN."""
     return _lanewise(_LANES, _minimum, a, b)
 
 

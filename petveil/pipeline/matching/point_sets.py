@@ -1,5 +1,9 @@
 """Landmark sets as the compiled matchers read them, and the distance between two of them."""
 
+import math
+import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
@@ -14,9 +18,18 @@ POSITIONS = np.arange(PADDED, dtype=np.float32)[None]
 # Rows of a rotation matrix, each followed by its translation.
 Motion = tuple[tuple[float, float, float, float], ...]
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 # Leaving out the wrapper that Python would call shortens the first compilation.
 part = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
+_PARTS = zlib.crc32(
+    b"".join(Path(__file__).with_stem(name).read_bytes() for name in ("lanes", "point_sets", "procrustes"))
+)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile at first use, and cache on disk."""
+    # Numba's cache watches only the kernel's own file. Without this, an upgrade could leave it running old parts.
+    function.__qualname__ += f"_{_PARTS:08x}"
+    return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 class PointSets(NamedTuple):
@@ -28,7 +41,7 @@ class PointSets(NamedTuple):
 
 def aligned_zeros(*shape: int) -> np.ndarray:
     """Float32 zeros that start on a cache line, so that no load of lanes straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.zeros(size + WIDTH, np.float32)
     start = -(spare.ctypes.data // 4) % WIDTH
     return spare[start : start + size].reshape(shape)
