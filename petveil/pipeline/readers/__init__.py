@@ -1,0 +1,1 @@
+"""The statistics of reader studies, after Faruque et al. (2012)."""

@@ -1,0 +1,152 @@
+"""How many readers a study needs, judged from a pilot."""
+
+from dataclasses import dataclass
+from math import ceil, isinf
+from typing import NamedTuple
+
+import numpy as np
+
+from petveil.errors import PetveilError
+from petveil.pipeline.readers.fit_check import Check, check_fit
+from petveil.pipeline.readers.forecast import MOST_PAIRS, Design, Forecast, all_pairs, forecast
+from petveil.pipeline.readers.paper_answer import PaperAnswer, paper_answer
+from petveil.pipeline.readers.pilot import Fit, Pilot, fit_pilot
+from petveil.pipeline.readers.ratings import Columns, Ratings, histograms
+from petveil.settings_readers import Planning
+
+LEVEL = 0.9
+QUANTILES = (0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2)
+FEWEST_ITEMS = 10
+MOST_RATINGS = 250_000
+USUAL_POOL = 20
+ASSUMED_SECONDS = 30.0
+
+
+class Needed(NamedTuple):
+    """A number of readers and its interval. None: more than the most that were tried."""
+
+    readers: int | None
+    low: int | None
+    high: int | None
+
+
+@dataclass(frozen=True)
+class Database:
+    """Every pair of `images`, each rated by `per_pair` readers out of a `pool`."""
+
+    images: int
+    pairs: int
+    pool: int
+    per_pair: Needed
+    seconds: float
+    seconds_from: str
+
+    def effort(self, per_pair: int | None) -> dict[str, float | None]:
+        if per_pair is None:
+            return dict.fromkeys(("per_pair", "ratings", "hours", "hours_each"))
+        hours = self.pairs * per_pair * self.seconds / 3600
+        return {"per_pair": per_pair, "ratings": self.pairs * per_pair, "hours": hours, "hours_each": hours / self.pool}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`level_shares` has the pilot's share of ratings at each level, then the model's `QUANTILES` of it."""
+
+    attribute: str
+    pairs: int
+    needed: Needed
+    curve: Columns
+    model: Columns
+    readers: Columns
+    checks: list[Check]
+    chains_agree: bool
+    level_shares: np.ndarray
+    paper: PaperAnswer | None
+    database: Database | None
+
+
+def plan(ratings: Ratings, attribute: str, settings: Planning) -> Plan:
+    pilot, names = _select(ratings, attribute)
+    random = np.random.default_rng(settings.seed)
+    fit = fit_pilot(pilot, random)
+    pairs = settings.pairs or pilot.scores.shape[1]
+    simulated = min(pairs, MOST_PAIRS)
+    if pilot.images is None:
+        images = None
+    elif settings.pairs is None:
+        images = np.unique(random.permutation(pilot.images)[:simulated], return_inverse=True)[1].reshape(-1, 2)
+    else:
+        images = all_pairs(simulated)
+    needed, future = readers_needed(fit, Design(simulated, images, settings.max_readers), pilot.scale, settings, random)
+    checks, shares = check_fit(pilot, fit, random)
+    levels = histograms(pilot.scores, pilot.scale).sum(axis=0)
+    return Plan(
+        attribute=attribute,
+        pairs=pairs,
+        needed=needed,
+        curve={"readers": np.arange(1, settings.max_readers + 1)}
+        | _with_interval("reach", future.reach)
+        | _with_interval("agt", future.agt),
+        model={"parameter": np.array(fit.models[0]._fields)} | _with_interval("estimate", np.array(fit.models)),
+        readers={"reader": names, "label": np.array([ratings.labels[name] for name in names])}
+        | {"rated": (~np.isnan(pilot.scores)).sum(axis=1)}
+        | _with_interval("bias", fit.bias)
+        | _with_interval("noise", fit.noise),
+        checks=checks,
+        chains_agree=fit.chains_agree(),
+        level_shares=np.vstack([levels / levels.sum(), np.quantile(shares, QUANTILES, axis=0)]),
+        paper=paper_answer(pilot, simulated, settings),
+        database=_size_database(fit, pilot, needed, ratings.seconds, settings, random),
+    )
+
+
+def readers_needed(
+    fit: Fit, design: Design, scale: tuple[int, int], settings: Planning, random: np.random.Generator
+) -> tuple[Needed, Forecast]:
+    """Each posterior draw has its own answer; the plan's is their median, and its interval their middle 90%."""
+    studies = max(100, round(10 / (1 - settings.assurance)))
+    future = forecast(fit.models, design, scale, target=settings.target, studies=studies, random=random)
+    answers = np.quantile(future.readers_needed(settings.assurance), QUANTILES, method="nearest")
+    return Needed(*(None if isinf(answer) else int(answer) for answer in answers)), future
+
+
+def _select(ratings: Ratings, attribute: str) -> tuple[Pilot, np.ndarray]:
+    """The readers and items that have ratings. An image paired with itself is a catch trial, and is left out."""
+    scores, images = ratings.of(attribute), ratings.images
+    items = ~np.isnan(scores).all(axis=0)
+    if images is not None:
+        items &= images[:, 0] != images[:, 1]
+    readers = ~np.isnan(scores[:, items]).all(axis=1)
+    scores = scores[np.ix_(readers, items)]
+    counts = (~np.isnan(scores)).sum(axis=0)
+    if (shared := (counts >= 2).sum()) < FEWEST_ITEMS:
+        raise PetveilError(f"a pilot needs {FEWEST_ITEMS} items that two readers rated; this one has {shared}")
+    if counts.sum() > MOST_RATINGS:
+        raise PetveilError(f"a pilot may hold {MOST_RATINGS:,} ratings at most; this one has {counts.sum():,}")
+    if np.nanmin(scores) == np.nanmax(scores):
+        raise PetveilError(f"every rating is {np.nanmin(scores):g}, so kappa is undefined and no study can be sized")
+    return Pilot(scores, None if images is None else images[items], ratings.scale), np.array(ratings.readers)[readers]
+
+
+def _with_interval(name: str, draws: np.ndarray) -> Columns:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), np.quantile(draws, QUANTILES, axis=0), strict=True))
+
+
+def _size_database(
+    fit: Fit, pilot: Pilot, panel: Needed, timings: np.ndarray, settings: Planning, random: np.random.Generator
+) -> Database | None:
+    if settings.images is None:
+        return None
+    pairs = settings.images * (settings.images - 1) // 2
+    simulated = min(pairs, MOST_PAIRS)
+    pool = settings.pool or min(settings.max_readers, max(USUAL_POOL, ceil(1.5 * (panel.high or settings.max_readers))))
+    design = Design(simulated, None if pilot.images is None else all_pairs(simulated), pool, rotate=True)
+    per_pair, _ = readers_needed(fit, design, pilot.scale, settings, random)
+    if settings.seconds is not None:
+        seconds, source = settings.seconds, "as given"
+    elif len(timings):
+        # A pair left on screen over lunch is not reading time.
+        seconds, source = float(np.minimum(timings, 5 * np.median(timings)).mean()), "as timed in the pilot"
+    else:
+        seconds, source = ASSUMED_SECONDS, "assumed"
+    return Database(settings.images, pairs, pool, per_pair, seconds, source)

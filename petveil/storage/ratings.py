@@ -1,0 +1,185 @@
+"""Read a long or wide table of ratings."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from petveil.errors import PetveilError
+from petveil.pipeline.readers.ratings import Columns, Ratings
+from petveil.settings_readers import MOST_READERS, PAPER_SCALE, RatingTable
+from petveil.storage.files import Location
+from petveil.storage.ratings_layout import (
+    FORMS,
+    MISSING,
+    OVERALL,
+    Layout,
+    find_layout,
+    is_bare_header,
+    is_header,
+    number,
+)
+from petveil.storage.tables import NoHeaderError, Table, cell_text, normalise, read_table, tabulate
+
+MOST_ATTRIBUTES = 50
+MOST_CELLS = 10**8  # attributes × readers × items, rated or not
+SUMMARY_ROW = re.compile(r"(grand )?(totals?|sum|mean|average|median):?", re.IGNORECASE)
+
+
+def read_ratings(path: Location, settings: RatingTable) -> Ratings:
+    try:
+        table = read_table(path, is_header=_is_any_header, sheet=settings.sheet)
+    except NoHeaderError as error:
+        raise PetveilError(f"{error}; {FORMS}") from None
+    return _parse(table, settings, str(path))
+
+
+def frame_ratings(frame: Any, settings: RatingTable) -> Ratings:
+    """From a pandas DataFrame, read as the file that it would save. Its header is line 1."""
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    rows = [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
+    if not _is_any_header([normalise(str(name)) for name in rows[0]]):
+        rows = [[line or "item", *row] for line, row in enumerate(rows)]
+    numbered = ((line, list(map(cell_text, row))) for line, row in enumerate(rows, 1))
+    return _parse(tabulate(numbered, is_header=bool, source="the data frame"), settings, "the data frame")
+
+
+def _is_any_header(cells: list[str]) -> bool:
+    return is_header(cells) or is_bare_header(cells)
+
+
+def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
+    # Files joined end to end repeat their header.
+    table = Table(table.columns, table.titles, [row for row in table.rows if row[1] != table.titles])
+    if not table.rows:
+        raise PetveilError(f"{source}: there are no ratings under the header")
+    scale = settings.scale or PAPER_SCALE
+    layout = find_layout(table, scale, settings.ignore, source)
+    notes: list[str] = []
+    items, item, images = _items(table, layout, source, notes)
+    values = np.array([_ratings(table, column, scale, source) for column in layout.values])
+    titles = [table.titles[column] for column in layout.values]
+    by_column = np.arange(len(titles))[:, None]
+    if layout.reader is None:
+        readers, reader = _encode(titles)
+        reader = reader[:, None]
+    else:
+        readers, (reader,) = _names(table, [layout.reader], source, notes)
+    if layout.attribute is not None:
+        attributes, (attribute,) = _names(table, [layout.attribute], source, notes)
+    elif layout.reader is None:
+        attributes, attribute = ["rating"], np.zeros((), int)
+    else:
+        attributes, attribute = [table.columns[column] for column in layout.values], by_column
+    shape = (len(attributes), len(readers), item.max() + 1)
+    _check_size(shape, source)
+
+    given = ~np.isnan(values)
+    cells = np.ravel_multi_index(np.broadcast_arrays(attribute, reader, item, values)[:3], shape)
+    # Row by row, so that the first rating in the file is the first that np.unique meets.
+    filled, first, times = np.unique(cells.T[given.T], return_index=True, return_counts=True)
+    scores = np.full(shape, np.nan, np.float32)
+    scores.flat[filled] = values.T[given.T][first]
+    repeats = np.bincount(filled // shape[2], times - 1, shape[0] * shape[1]).reshape(shape[:2]).astype(int)
+    if (~np.isnan(scores)).any(axis=0).sum(axis=0).max() < 2:
+        raise PetveilError(f"{source}: no item has ratings from two readers, so there is no agreement to measure")
+    if layout.reader is None and repeats.sum() >= len(filled):
+        raise PetveilError(f"{source}: items have several rows, but no column is named reader; {FORMS}")
+
+    if repeats.any():
+        notes.append(
+            f"Where a reader rated an item again, the first rating counts; {repeats.sum():,} later ones do not."
+        )
+    if gaps := int(np.isnan(scores).sum()):
+        notes.append(f"{gaps:,} of {scores.size:,} ratings are missing; each figure uses the ratings that there are.")
+    overall = [name for name in attributes if re.fullmatch(OVERALL, normalise(name))]
+    return Ratings(
+        scale=scale,
+        attributes=attributes,
+        readers=readers,
+        items=items,
+        scores=scores,
+        images=images,
+        overall=next(iter(overall), attributes[0] if len(attributes) == 1 else None),
+        repeats=repeats,
+        seconds=_seconds(table),
+        notes=notes,
+        ignored=[table.titles[column] or f"column {column + 1}" for column in layout.ignored],
+    )
+
+
+def _check_size(shape: tuple[int, int, int], source: str) -> None:
+    limits = {
+        "attributes": (shape[0], MOST_ATTRIBUTES),
+        "readers": (shape[1], MOST_READERS),
+        "attributes × readers × items": (shape[0] * shape[1] * shape[2], MOST_CELLS),
+    }
+    for what, (count, most) in limits.items():
+        if count > most:
+            raise PetveilError(f"{source}: {what} come to {count:,}; {most:,} is the most")
+
+
+def _ratings(table: Table, column: int, scale: tuple[int, int], source: str) -> np.ndarray:
+    meanings: dict[str, float] = {}
+    for line, cells in table.rows:
+        if (cell := cells[column]) not in meanings:
+            value = np.nan if cell.lower() in MISSING else number(cell)
+            if value is None or not (np.isnan(value) or (scale[0] <= value <= scale[1] and value.is_integer())):
+                raise PetveilError(
+                    f"{source}, line {line}: {table.titles[column]} is {cell[:40]!r}, but a rating is a whole number "
+                    f"from {scale[0]} to {scale[1]}; correct the row, give the right --scale, or --ignore the column"
+                )
+            meanings[cell] = value
+    return np.array([meanings[cells[column]] for _, cells in table.rows])
+
+
+def _items(
+    table: Table, layout: Layout, source: str, notes: list[str]
+) -> tuple[Columns, np.ndarray, np.ndarray | None]:
+    """The items' names, each row's item, and each item's two images. A pair is the same in either order."""
+    if not layout.item:
+        return {"item": np.array([line for line, _ in table.rows])}, np.arange(len(table.rows)), None
+    found, codes = _names(table, layout.item, source, notes)
+    names = np.array(found, object)
+    if len(codes) == 1:
+        return {"item": names}, codes[0], None
+    pairs, item = np.unique(codes.min(axis=0) * len(names) + codes.max(axis=0), return_inverse=True)
+    images = np.column_stack(np.divmod(pairs, len(names)))
+    return {"image_a": names[images[:, 0]], "image_b": names[images[:, 1]]}, item, images
+
+
+def _names(table: Table, columns: list[int], source: str, notes: list[str]) -> tuple[list[str], np.ndarray]:
+    """The names that some columns share, and each cell's number among them, shaped (column, row)."""
+    typed = [cells[column] for column in columns for _, cells in table.rows]
+    spellings = dict.fromkeys(typed)
+    for name in spellings:
+        if not name or SUMMARY_ROW.fullmatch(name):
+            column, row = divmod(typed.index(name), len(table.rows))
+            cause = f"is {name!r}; remove summary rows" if name else "is empty; every row needs one"
+            raise PetveilError(f"{source}, line {table.rows[row][0]}: {table.titles[columns[column]]} {cause}")
+    names, codes = _encode(typed)
+    if merged := len(spellings) - len(names):
+        notes.append(f"Names that differ only in case, spacing or a trailing .0 count as one; {merged:,} were merged.")
+    return names, codes.reshape(len(columns), -1)
+
+
+def _encode(typed: list[str]) -> tuple[list[str], np.ndarray]:
+    """Distinct names in natural order, so that results do not follow the order of rows or columns."""
+    tidy = {name: re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(name.split())) for name in dict.fromkeys(typed)}
+    shown = {name.casefold(): name for name in reversed(tidy.values())}
+    order = {key: code for code, key in enumerate(_natural_order(shown))}
+    codes = {name: order[tidied.casefold()] for name, tidied in tidy.items()}
+    return [shown[key] for key in order], np.array([codes[name] for name in typed])
+
+
+def _natural_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+
+
+def _seconds(table: Table) -> np.ndarray:
+    if "seconds" not in table.columns:
+        return np.empty(0)
+    column = table.columns.index("seconds")
+    timings = np.array([number(cells[column]) for _, cells in table.rows], float)
+    return timings[np.isfinite(timings) & (timings > 0)]
