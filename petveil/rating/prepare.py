@@ -15,6 +15,7 @@ from petveil.errors import PetveilError
 from petveil.rating.pairs import Pair, deal, lineup_pairs, sample_pairs, unordered
 from petveil.storage.files import locate
 from petveil.storage.rating_log import RatingLog, StoredPicture
+from petveil.storage.ratings import MOST_CELLS
 from petveil.storage.study import Study, resolve
 from petveil.storage.study_images import Painter, Picture
 
@@ -112,6 +113,11 @@ def _check_size(study: Study, study_file: Path, scans: list[Scan]) -> None:
         raise PetveilError(
             f"{study_file}: the study asks for {ratings:,} ratings, and the limit is {MOST_RATINGS:,}; "
             "set sample or readers_per_pair under [pairs]"
+        )
+    if (cells := pairs * len(study.readers) * len(study.questions)) > MOST_CELLS:
+        raise PetveilError(
+            f"{study_file}: pairs × readers × questions come to {cells:,}, and the analysis takes {MOST_CELLS:,}; "
+            "set sample under [pairs]"
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from petveil.errors import PetveilError
 from petveil.storage.files import write_csv
 from petveil.storage.rating_log import RatingLog
-from petveil.storage.study import BOOKKEEPING
+from petveil.storage.ratings_layout import BOOKKEEPING
 
 LOG = "ratings.sqlite"
 LINKS = "links.csv"

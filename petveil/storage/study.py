@@ -1,6 +1,7 @@
 """The study file: which images are compared, on what questions, and by whom."""
 
 import glob
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
@@ -11,13 +12,15 @@ from pydantic import BeforeValidator, Field, StringConstraints, ValidationError,
 
 from petveil.errors import PetveilError
 from petveil.settings import Section
+from petveil.settings_readers import MOST_READERS
+from petveil.storage import ratings_layout as layout
+from petveil.storage.ratings import SUMMARY_ROW
 
 OVERALL = "overall"
-BOOKKEEPING = ("position", "seconds", "rated_at")
-# Columns that a ratings table gives another meaning.
-RESERVED = {"reader", "rater", "item", "rating", "image_a", "image_b", OVERALL, *BOOKKEEPING}
+# Columns that the analysis would not read as an attribute. It is too late to learn that once the ratings are made.
+ROLES = (layout.READER, layout.IMAGE_A, layout.IMAGE_B, layout.RATING, layout.OVERALL, layout.ATTRIBUTE, *layout.ITEMS)
+RESERVED = "|".join((*ROLES, layout.NOT_RATINGS, *layout.BOOKKEEPING))
 MOST_IMAGES = 50_000
-MOST_READERS = 5_000
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00-\x1f]*$")]
 Index = Annotated[int, Field(ge=0)]
@@ -123,10 +126,13 @@ class Study(Section):
     @model_validator(mode="after")
     def _agrees(self) -> Self:
         for attribute in self.attributes:
-            if attribute.name in RESERVED:
-                raise ValueError(f"an attribute cannot be named {attribute.name!r}: the ratings have such a column")
-        _refuse_twins("attribute", self.questions)
-        _refuse_twins("reader", self.readers)
+            if re.fullmatch(RESERVED, attribute.name):
+                raise ValueError(
+                    f"an attribute cannot be named {attribute.name!r}, which means something else in a rating table; "
+                    "rename it, and keep the word as its label"
+                )
+        _check_names("attribute", self.questions)
+        _check_names("reader", self.readers)
         if (self.pairs.readers_per_pair or 0) > len(self.readers):
             raise ValueError(f"readers_per_pair is more than the {len(self.readers)} readers")
         if sum(map(bool, (self.pairs.sample, self.pairs.only, self.audit))) > 1:
@@ -187,7 +193,7 @@ def _default_id(path: str, image: Image) -> str:
 def _check_ids(study: Study) -> None:
     if len(study.images) > MOST_IMAGES:
         raise ValueError(f"{len(study.images):,} images are more than the limit of {MOST_IMAGES:,}")
-    _refuse_twins("image id", (str(image.id) for image in study.images))
+    _check_names("image id", (str(image.id) for image in study.images))
     listed = {image.id for image in study.images}
     rated = {image.id for image in study.images if not image.guide_only}
     if len(rated) < 2 and not study.audit:
@@ -202,8 +208,12 @@ def _check_ids(study: Study) -> None:
             raise ValueError(f"pairs.only pairs {pair[0]!r} with itself; list its file again under another id")
 
 
-def _refuse_twins(kind: str, names: Iterable[str]) -> None:
-    for name, count in Counter(name.casefold() for name in names).items():
+def _check_names(kind: str, names: Iterable[str]) -> None:
+    """Each must stay itself when the analysis reads the export, which forgives case, spacing and a trailing .0."""
+    tidied = (re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(name.split())).casefold() for name in names)
+    for name, count in Counter(tidied).items():
+        if SUMMARY_ROW.fullmatch(name):
+            raise ValueError(f"the {kind} {name!r} would read as a summary row in the ratings; give it another name")
         if count > 1:
             raise ValueError(f"the {kind} {name!r} is given {count} times (letter case aside); each needs its own")
 

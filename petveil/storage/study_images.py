@@ -174,6 +174,8 @@ class _Volume:
 def _read_volume(path: Path, frame: int | None) -> _Volume:
     import nibabel
 
+    from petveil.storage.nifti import MILLIMETRES
+
     try:
         file = nibabel.load(path)
     except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
@@ -194,7 +196,9 @@ def _read_volume(path: Path, frame: int | None) -> _Volume:
     stored = stored.reshape((*(*file.shape, 1, 1)[:3], -1), order="F")
     if (frame is None and stored.shape[3] > 1) or (frame or 0) >= stored.shape[3]:
         raise ValueError(f"{path.name} needs a frame from 0 to {stored.shape[3] - 1}")
-    return _Volume(stored[..., frame or 0], file.dataobj.slope, file.dataobj.inter, file.affine, turn.astype(int))
+    affine = file.affine.copy()
+    affine[:3] *= MILLIMETRES.get(int(file.header["xyzt_units"]) & 7, 1)
+    return _Volume(stored[..., frame or 0], file.dataobj.slope, file.dataobj.inter, affine, turn.astype(int))
 
 
 def _mark(shape: tuple[int, ...], corners: tuple[int, int, int, int]) -> np.ndarray:

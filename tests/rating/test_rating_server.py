@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import sqlite3
 import ssl
@@ -7,12 +8,14 @@ from contextlib import closing
 from itertools import combinations
 
 import pytest
+from sklearn.metrics import cohen_kappa_score
 from typer.testing import CliRunner
 
 from petveil.cli_collect import app
 from petveil.errors import PetveilError
 from petveil.rating import records
 from petveil.rating.serve import collect
+from petveil.readers import analyze
 
 
 def test_the_export_holds_what_each_reader_saw_in_order_and_side(bench, connect):
@@ -27,6 +30,26 @@ def test_the_export_holds_what_each_reader_saw_in_order_and_side(bench, connect)
         assert own == list(enumerate(pairs, 1))
         assert sorted(tuple(sorted(pair)) for pair in pairs) == list(combinations([f"patient{n}" for n in range(5)], 2))
     assert {pair[::-1] for pair in seen["ana"]} == set(seen["ben"])
+
+
+def test_the_export_goes_straight_into_analyze(bench, connect):
+    bench.write(images=7, readers=["ana", "ben", "cy"], tables="[pairs]\nreaders_per_pair = 2")
+    chance, given = random.Random(0), {}
+    with bench.serving() as links:
+        for name, link in links.items():
+            reader = connect(link)
+            turn = reader.begin()
+            while turn["ticket"]:
+                scores = {"rim": chance.randint(1, 9), "overall": chance.randint(1, 9)}
+                given.setdefault(name, {})[frozenset(reader.seen(turn))] = scores
+                turn = reader.answer(turn, **scores).json()
+    analysis = analyze(records.export(bench.file), scale="1-9")
+    assert len(analysis.agreement) == 6
+    for row in analysis.agreement.itertuples():
+        both = given[row.reader_a].keys() & given[row.reader_b].keys()
+        scores = ([given[name][pair][row.attribute] for pair in both] for name in (row.reader_a, row.reader_b))
+        assert row.n == len(both)
+        assert row.kappa == pytest.approx(cohen_kappa_score(*scores, weights="quadratic", labels=range(1, 10)))
 
 
 def test_no_pair_before_the_guide_and_no_name_at_all(bench, connect):
@@ -123,10 +146,10 @@ def test_a_log_of_another_format_is_left_alone(bench):
 
 
 def test_a_study_past_the_limit_is_refused_before_any_image_is_drawn(bench):
-    bench.write(images=0, readers=5000, tables='[[images]]\npath = "*.png"')
-    for number in range(40):
+    bench.write(images=0, readers=500, tables='[[images]]\npath = "*.png"')
+    for number in range(120):
         (bench.folder / f"{number}.png").touch()
-    with pytest.raises(PetveilError, match="3,900,000 ratings"):
+    with pytest.raises(PetveilError, match="3,570,000 ratings"):
         bench.restart()
 
 

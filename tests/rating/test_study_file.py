@@ -28,7 +28,7 @@ def test_patterns_start_from_the_study_file_and_ids_follow_paths(tmp_path):
     ("text", "cause"),
     [
         ("", "readers: missing"),
-        ("readers = 0", "1 to 5,000 readers"),
+        ("readers = 0", "1 to 500 readers"),
         ("readers = 2\nwindwo = 400", "windwo: no such setting"),
         ("readers = 2\nwindow = nan", "window: Input should be a finite number"),
         ("readers = 2\nformat = 2", "format"),
@@ -38,6 +38,8 @@ def test_patterns_start_from_the_study_file_and_ids_follow_paths(tmp_path):
         ("readers = 2\n[scale]\nhigh = 100", "scale.high: Input should be less than or equal to 10"),
         ('readers = 2\n[[attributes]]\nname = "Seconds"', "attributes #1.name: must be in lower-case"),
         ('readers = 2\n[[attributes]]\nname = "seconds"', "cannot be named 'seconds'"),
+        ('readers = 2\n[[attributes]]\nname = "site"', "cannot be named 'site'"),
+        ('readers = 2\n[[images]]\npath = "mean.png"', "would read as a summary row"),
         ("readers = 2\n[pairs]\nreaders_per_pair = 3", "more than the 2 readers"),
         ('readers = 2\n[pairs]\nonly = [["a", "c"]]', "'c', which is not the id"),
         ('readers = 2\n[pairs]\nonly = [["a", "a"]]', "with itself"),
