@@ -1,0 +1,215 @@
+"""Find a cohort's scans, whatever its layout, without opening them."""
+
+import hashlib
+import json
+import posixpath
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from petveil.errors import PetveilError
+from petveil.storage import cohort_table, file_kinds
+from petveil.storage.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending
+from petveil.storage.files import Location
+from petveil.storage.layouts import Place, place_files
+from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, list_files, look_up
+from petveil.storage.tables import NoHeaderError
+from petveil.storage.words import claim_of, read_name
+
+LARGEST_JSON = 32 << 20
+MISSING = Entry("", 0, "the manifest names it, but there is no such file")
+
+
+@dataclass(frozen=True)
+class ScanFile:
+    """A file that may hold an image. Paths are POSIX paths from the cohort's root.
+
+    `parts` are the files to read: this one, or the header and image of its pair. `study` is unique within a patient,
+    and empty where nothing names it. `claimed` is the modality by name, manifest, sidecar or dataset.json. `stamp`
+    changes when a part or the sidecar does, and `modified` is when that last happened.
+    """
+
+    id: str
+    path: str
+    parts: tuple[str, ...]
+    patient: str
+    study: str
+    claimed: str | None
+    stamp: str
+    modified: float
+    unreadable: str | None
+    sidecar: str | None
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`layout` is AutoPET, BIDS, nnU-Net, manifest, folder or file. `others` are the files that hold no image."""
+
+    root: Location
+    layout: str
+    scans: list[ScanFile]
+    others: list[str]
+
+
+class _Image(NamedTuple):
+    parts: tuple[str, ...]
+    unreadable: str | None = None
+
+
+def find_cohort(where: Location, *, exclude: Location | None = None) -> Cohort:
+    """The cohort in a folder, a manifest or one file. Nothing under `exclude` is listed."""
+    try:
+        if where.is_dir():
+            root, layout, entries = where, None, list_files(where, exclude=exclude)
+            listed = _own_manifest(root, entries)
+        elif not where.exists():
+            raise PetveilError(f"{where}: there is no such file or folder")
+        elif where.suffix.lower() in (*file_kinds.TABLES, ".txt"):
+            root, layout, entries, listed = where.parent, "manifest", {}, cohort_table.read_cohort_table(where)
+        else:
+            root, layout, entries, listed = where.parent, "file", _with_relatives(where.parent, [where.name]), {}
+        entries |= _with_relatives(root, [path for path in listed if path not in entries])
+    except OSError as error:
+        raise PetveilError(f"{where}: cannot be read ({error.strerror or error})") from error
+
+    images, others = _sort_files(root, entries)
+    if all(image.unreadable == file_kinds.UNKNOWN for image in images.values()):
+        found = f"none of the {len(listed)} files that it names is there" if listed else "it holds no image file"
+        raise PetveilError(f"{where}: {found}; if the scans lie on a mounted drive, check that it is mounted")
+    for path in listed.keys() - images.keys():
+        images[path] = _Image((path,), file_kinds.UNKNOWN if path in entries else MISSING.fault)
+
+    places = _place(root, images, listed)
+    layouts = Counter(place.layout for path, place in places.items() if not images[path].unreadable)
+    layout = layout or ("manifest" if listed else max(sorted(layouts), key=layouts.__getitem__, default="folder"))
+    others = sorted(set(others) - images.keys())
+    return Cohort(root, layout, _scan_files(root, images, places, entries, others), others)
+
+
+def read_json(path: Location) -> Any:
+    """None where the file is missing, too large or not JSON: a scan never depends on its description."""
+    try:
+        with path.open("rb") as file:
+            return json.loads(file.read(LARGEST_JSON))
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def _own_manifest(root: Location, entries: dict[str, Entry]) -> dict[str, Place]:
+    try:
+        return cohort_table.read_cohort_table(root / cohort_table.NAME) if cohort_table.NAME in entries else {}
+    except NoHeaderError:
+        return {}
+
+
+def _with_relatives(root: Location, paths: list[str]) -> dict[str, Entry]:
+    """The named files, their sidecars and the other halves of their pairs."""
+    wanted = dict.fromkeys(paths)
+    for stem, ending in map(split_ending, paths):
+        halves = IMAGE if ending.lower() in HEADER else HEADER if ending.lower() in IMAGE else ()
+        wanted[f"{stem}.json"] = None
+        wanted |= dict.fromkeys(stem + (half.upper() if ending.isupper() else half) for half in halves)
+    return look_up(root, wanted)
+
+
+def _sort_files(root: Location, entries: dict[str, Entry]) -> tuple[dict[str, _Image], list[str]]:
+    images, others = {}, []
+    halves, nameless = defaultdict(list), defaultdict(list)
+    for path, entry in entries.items():
+        folder, _, name = path.rpartition("/")
+        ending = split_ending(name)[1].lower()
+        if ending in NIFTI:
+            images[path] = _Image((path,), entry.fault)
+        elif file_kinds.holds_no_image(name):
+            others.append(path)
+        elif entry.fault or (cause := file_kinds.why_unreadable(ending)):
+            images[path] = _Image((path,), entry.fault or cause)
+        elif ending in HEADER + IMAGE:
+            halves[path[: -len(ending)]].append((ending, path))
+        elif ending in DICOM or not ending:
+            nameless[folder].append(path)
+        else:
+            images[path] = _Image((path,), file_kinds.UNKNOWN)
+    for files in halves.values():
+        images |= _pair(dict(files), [path for _, path in files])
+    for folder, paths in nameless.items():
+        images |= _series(root, folder, sorted(paths))
+    return images, others
+
+
+def _pair(by_ending: dict[str, str], paths: list[str]) -> dict[str, _Image]:
+    images = {}
+    for header, image in [*zip(HEADER, IMAGE, strict=True), *zip(HEADER, IMAGE[::-1], strict=True)]:
+        if header in by_ending and image in by_ending:
+            parts = by_ending.pop(header), by_ending.pop(image)
+            images |= dict.fromkeys(parts, _Image(parts))
+    alone = "it is half of a .hdr and .img pair; put the other half beside it"
+    return {path: images.get(path) or _Image((path,), alone) for path in paths}
+
+
+def _series(root: Location, folder: str, paths: list[str]) -> dict[str, _Image]:
+    """A folder's DICOM files are one row. Files without an ending are judged by the first, middle and last."""
+    bare = [path for path in paths if not split_ending(path)[1]]
+    probes = {bare[0], bare[len(bare) // 2], bare[-1]} if bare else set()
+    is_dicom = {path: file_kinds.starts_like_dicom(root / path) for path in probes}
+    unknown = {path for path in bare if not is_dicom.get(path, any(is_dicom.values()))}
+    images = {path: _Image((path,), file_kinds.UNKNOWN) for path in unknown}
+    if slices := tuple(path for path in paths if path not in unknown):
+        what = "a DICOM file" if len(slices) == 1 else f"a folder of {len(slices):,} DICOM files"
+        path = slices[0] if len(slices) == 1 else folder or "."
+        images[path] = _Image((path,), f"it is {what}; {file_kinds.CONVERT_DICOM}")
+    return images
+
+
+def _place(root: Location, images: dict[str, _Image], listed: dict[str, Place]) -> dict[str, Place]:
+    places = {}
+    for path, image in images.items():
+        if place := next((listed[part] for part in (path, *image.parts) if part in listed), None):
+            places[path] = place if place.claimed else place._replace(claimed=_claim_by_name(path))
+    describe = partial(place_files, root_name=root.name, read_json=lambda path: read_json(beside(root, path)))
+    # Files that cannot be read are placed apart, so that a stray picture never changes how scans are paired.
+    for readable in (True, False):
+        places |= describe(p for p, image in images.items() if p not in places and readable == (not image.unreadable))
+    return places
+
+
+def _claim_by_name(path: str) -> str | None:
+    return read_name(split_ending(posixpath.basename(path))[0]).claim
+
+
+def beside(root: Location, path: str) -> Location:
+    """`root / path`, also for a step upwards in an object store, which has no `..`."""
+    return root.parent / path[3:] if path.startswith("../") else root / path
+
+
+def _scan_files(
+    root: Location, images: dict[str, _Image], places: dict[str, Place], entries: dict[str, Entry], others: list[str]
+) -> list[ScanFile]:
+    by_stem = {path[:-5]: path for path in others if path[-5:].lower() == ".json"}
+    sidecars = {path: by_stem.get(split_ending(path)[0]) for path in images} if by_stem else {}
+    silent = {path: file for path, file in sidecars.items() if file and not places[path].claimed}
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        read = dict(zip(silent, pool.map(lambda file: read_json(root / file), silent.values()), strict=True))
+    said = {path: claim_of(content.get("Modality")) for path, content in read.items() if isinstance(content, dict)}
+
+    scans = []
+    for path in sorted(images):
+        (parts, unreadable), place, sidecar = images[path], places[path], sidecars.get(path)
+        found = [entries.get(part, MISSING) for part in ((*parts, sidecar) if sidecar else parts)]
+        scans.append(
+            ScanFile(
+                id=hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:16],
+                path=path,
+                parts=parts,
+                patient=place.patient,
+                study=place.study,
+                claimed=place.claimed or said.get(path),
+                stamp="|".join([entry.stamp for entry in found]),
+                modified=max([entry.modified for entry in found]),
+                unreadable=unreadable,
+                sidecar=sidecar,
+            )
+        )
+    return scans

@@ -1,0 +1,105 @@
+"""Read a manifest: a table that lists a cohort's files, with their patients and studies."""
+
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+from petveil.errors import PetveilError
+from petveil.storage.files import Location
+from petveil.storage.layouts import Place
+from petveil.storage.tables import NoHeaderError, Table, read_table
+from petveil.storage.words import claim_of
+
+NAME = "manifest.csv"
+SPELLINGS = {
+    "path": "path file filepath filename image imagepath imagefile nifti niftipath relativepath",
+    "patient": "patient patientid subject subjectid participant participantid case caseid pid id",
+    "study": "study studyid studyuid studyinstanceuid session sessionid visit timepoint exam studydate date",
+    "modality": "modality type kind",
+}
+NOT_GIVEN = ("", "na", "n/a", "nan", "none", "null", "-")
+
+
+def read_cohort_table(table: Location) -> dict[str, Place]:
+    """The files that the table names, relative to its folder where they lie in it."""
+    try:
+        read = read_table(table, is_header=_is_header)
+    except NoHeaderError as error:
+        raise NoHeaderError(f"{error}; a manifest needs the columns path and patient, or ct and pet") from None
+    places: dict[str, Place] = {}
+    lines: dict[str, int] = {}
+    for line, cell, place in _named_files(table, read):
+        path = _relative(cell, table, line)
+        if places.setdefault(path, place) != place:
+            raise PetveilError(
+                f"{table}, lines {lines[path]} and {line}: {cell} is listed with two patients, studies or modalities"
+            )
+        lines[path] = line
+    return places
+
+
+def _column(columns: list[str], role: str) -> int | None:
+    plain = [column.replace("_", "") for column in columns]
+    return next((plain.index(name) for name in SPELLINGS[role].split() if name in plain), None)
+
+
+def _wide_columns(columns: list[str]) -> dict[int, str]:
+    """Columns such as `ct`, `pet_path` and `mask_file`; not `pet_date` or `suv_max`."""
+    fillers = {"path", "file", "filename", "filepath", "image", "nifti", "scan"}
+    words = [[word for word in column.split("_") if word not in fillers] for column in columns]
+    bare = {at: rest[0].removesuffix("path").removesuffix("file") for at, rest in enumerate(words) if len(rest) == 1}
+    return {at: claim for at, word in bare.items() if word.isalnum() and (claim := claim_of(word))}
+
+
+def _is_header(columns: list[str]) -> bool:
+    kinds = set(_wide_columns(columns).values())
+    has_files = kinds or _column(columns, "path") is not None
+    return bool(has_files and _column(columns, "patient") is not None) or {"CT", "PET"} <= kinds
+
+
+def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place]]:
+    at = {role: _column(read.columns, role) for role in SPELLINGS}
+    # A column named `label` or `suv` may hold a diagnosis or a number.
+    files: dict[int, str | None] = {
+        column: claim
+        for column, claim in _wide_columns(read.columns).items()
+        if any(
+            "/" in (cell := cells[column]) or cell.lower().endswith((".nii", ".gz", ".hdr")) for _, cells in read.rows
+        )
+    }
+    if at["path"] is not None:
+        files[at["path"]] = None
+    visits: dict[str, int] = {}
+    for line, cells in read.rows:
+        if [cell.casefold() for cell in cells] == [title.casefold() for title in read.titles]:
+            continue
+        given = {role: "" if column is None else cells[column] for role, column in at.items()}
+        named = {column: cells[column] for column in files if cells[column].lower() not in NOT_GIVEN}
+        if not named:
+            continue
+        patient, study = given["patient"], given["study"]
+        if at["patient"] is None:
+            patient = posixpath.splitext(next(iter(named.values())).removesuffix(".gz"))[0]
+        elif not patient:
+            raise PetveilError(f"{table}, line {line}: the patient is empty; fill it in on every row")
+        if at["path"] is None and at["study"] is None:
+            # Each row of a wide table is one study.
+            visits[patient] = visits.get(patient, 0) + 1
+            study = str(visits[patient])
+        for column, cell in named.items():
+            yield line, cell, Place("manifest", patient, study, files[column] or claim_of(given["modality"]))
+
+
+def _relative(cell: str, table: Location, line: int) -> str:
+    root = table.parent
+    if "\0" in cell:
+        raise PetveilError(f"{table}, line {line}: the path holds a zero byte")
+    path = cell.replace("\\", "/").removeprefix(f"{str(root).rstrip('/')}/")
+    if "://" in path:
+        raise PetveilError(
+            f"{table}, line {line}: {cell} lies outside the manifest's folder; move the manifest above it"
+        )
+    if isinstance(root, Path):
+        # `link/..` is not the folder above `link`, so only the harmless steps are tidied.
+        return Path(path).as_posix()
+    return posixpath.normpath(path)

@@ -1,0 +1,93 @@
+"""Read a file or folder name: which words say what the image is, and which say whose it is."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_CLAIM_WORDS = {
+    "CT": "ct ctres cect ncct ldct cbct ctac acct",
+    "PET": "pet suv suvbw sul suvlbm suvr petres petac petnac",
+    "MR": "mr mri t1w t2w t1c t1ce t1n t2f flair mprage mp2rage dwi adc bold pdw swi t2starw",
+    "label": "seg segs segmentation segmentations mask masks label labels labelmap dseg probseg gt gtv gtvt gtvn roi "
+    "rois lesion lesions annotation annotations aseg brainmask bodymask labelstr labelsts",
+}
+CLAIMS = {word: claim for claim, words in _CLAIM_WORDS.items() for word in words.split()}
+# Beside a word that is sure, these are a patient's prefix or a time point.
+WEAK_CLAIMS = {"pt": "PET", "t1": "MR", "t2": "MR"}
+# Words that tell one file of a study from another, and never one patient from another.
+NEUTRAL = re.compile(
+    r"petct|petmri?|res|resampled|reg|registered|coreg|aligned|crop|cropped|orig|original|raw|norm|normalized|hu|bqml"
+    r"|ac|nac|fdg|psma|wb|wholebody|static|dynamic|osem|psf|tof|soft|bone|contrast|axial|[34]d|\d\d?mm|b\d\df|nii"
+    r"|nifti|niftis|image|images|img|imgs|imaging|volume|volumes|vol|scan|scans|data|dataset|defaced|anat"
+    r"|imagestr|imagests|part[0-9a-f]{8}"
+)
+STRUCTURES = frozenset({"body", "brain", "skull", "skin", "tumor", "tumour", "organs", "liver", "lung", "lungs"})
+# Folders that hold many patients.
+GROUP = re.compile(
+    r"(site|cent(er|re)|hospital|batch|fold|group|cohort|split|scanner)([\W_].*|\d*|[a-z])|train(ing)?|test(ing)?"
+    r"|val|valid(ation)?|patients|subjects|cases|controls|derivatives|sourcedata|export|(19|20)\d\d",
+    re.IGNORECASE,
+)
+PATIENT = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|petct)[\W_]?\d.*|sub-.+", re.IGNORECASE)
+STUDY = re.compile(
+    r"(?<![^\W_])(base[-_]?line|follow[-_]?up\d*|(pre|post|interim|retest|fu|bl)\d*|ses-[^\W_]+|t\d"
+    r"|(ses|session|study|visit|exam|tp|timepoint|week|month|day)[\W_]?\d+"
+    r"|(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d(t?\d{6})?|[0-3]\d[-_.][0-3]\d[-_.](19|20)\d\d)(?![^\W_])",
+    re.IGNORECASE,
+)
+_BOTH = re.compile(r"(?<![a-z])pet[-_ +]?(ct|mri?)(?![a-z])", re.IGNORECASE)
+_SEPARATORS = re.compile(r"([\W_]+)")
+_GLUED = re.compile(r"(^(?:ct|pet|suv|mri?|seg|mask|label)(?=\d)|(?<=\d)(?:ct|pet|suv|mri?|seg|mask)$)", re.IGNORECASE)
+
+
+class Name(NamedTuple):
+    """`pieces` spell the name, each marked True if it only describes the image; `identity` joins the others."""
+
+    claim: str | None
+    identity: str
+    pieces: tuple[tuple[str, bool], ...]
+
+
+@lru_cache(maxsize=1 << 16)
+def read_name(name: str) -> Name:
+    split = _SEPARATORS.split(_BOTH.sub(r"PET\1", name))
+    words = [
+        (word, "" if index or not at else split[at - 1])
+        for at in range(0, len(split), 2)
+        for index, word in enumerate(_unglue(split[at]))
+    ]
+    lowered = [word.lower() for word, _ in words]
+    claims = {CLAIMS[word] for word in lowered if word in CLAIMS}
+    weak = None
+    if not claims - {"label"}:
+        weak = next((word for word in reversed(lowered) if word in WEAK_CLAIMS), None)
+        if weak == "pt" and lowered[-1] != "pt" and lowered[0] == "pt":
+            weak = None
+        claims |= {WEAK_CLAIMS[weak]} if weak else set()
+    is_label = "label" in claims
+
+    pieces: list[tuple[str, bool]] = []
+    for (word, separator), low in zip(words, lowered, strict=True):
+        if low == weak or (is_label and low in STRUCTURES) or _describes(low):
+            pieces.append((word, True))
+        elif pieces and not pieces[-1][1] and word:
+            pieces[-1] = (pieces[-1][0] + separator + word, False)
+        elif word:
+            pieces.append((word, False))
+    claim = "label" if is_label else claims.pop() if len(claims) == 1 else None
+    return Name(claim, "_".join(text for text, describes in pieces if not describes), tuple(pieces))
+
+
+def claim_of(text: object) -> str | None:
+    """The modality that a manifest's cell, a sidecar's value or a channel's name stands for."""
+    return read_name(text).claim if isinstance(text, str) else None
+
+
+@lru_cache(maxsize=1 << 16)
+def _unglue(word: str) -> list[str]:
+    return [piece for piece in _GLUED.split(word) if piece] or [""]
+
+
+@lru_cache(maxsize=1 << 16)
+def _describes(word: str) -> bool:
+    return word in CLAIMS or bool(NEUTRAL.fullmatch(word))
