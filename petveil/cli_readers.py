@@ -121,5 +121,5 @@ def _kappa(value: float | None) -> str:
 
 
 def _finish(summary: dict[str, Any], lines: list[str], out: str, as_json: bool) -> None:
-    print(json.dumps(summary, indent=1) if as_json else "\n".join(lines))
+    typer.echo(json.dumps(summary, indent=1) if as_json else "\n".join(lines))
     print(f"The report is {out.rstrip('/')}/report.html", file=sys.stderr)

@@ -73,7 +73,7 @@ def _peaks(counts: np.ndarray, scale: tuple[int, int], fits: list[dict[str, Any]
             centres, sds = [fit["low_peak"], fit["high_peak"]], [fit["low_sd"], fit["high_sd"]]
             densities = peak_densities(points, *np.array([centres, sds, [fit["low_share"], 1 - fit["low_share"]]]))
             axis.plot(points, fit["n"] * densities.sum(axis=0), color=COLOURS[1])
-        axis.set(title=fit["reader"], xlabel="Rating", xticks=levels[:: len(levels) // 11 + 1])
+        axis.set(title=fit["reader"].replace("_", " "), xlabel="Rating", xticks=levels[:: len(levels) // 11 + 1])
     axes[0].set(ylabel="Items")
     for axis in axes[len(fits) :]:
         axis.remove()

@@ -47,6 +47,10 @@ def _by_readers(settings: Simulation, sweep: Sweep) -> str:
     mean.legend(frameon=False, loc="lower right")
     reach.set(title=f"Studies whose AGT reaches {settings.target:g}", xlabel="Readers", ylim=(-0.03, 1.03))
     reach.yaxis.set_major_formatter(PercentFormatter(1))
-    for axis in (mean, reach):
+    if settings.readers[-1] > 10:
+        ticks = [count for count in (1, 2, 3, 5, 10, 20, 50, 100, 200, 500) if count <= settings.readers[-1]]
+        reach.set(xscale="log", xticks=ticks, xticklabels=ticks)
+        reach.minorticks_off()
+    for axis in (mean,) if settings.readers[-1] > 10 else (mean, reach):
         axis.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     return embed(figure)

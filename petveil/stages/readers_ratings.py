@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,6 +62,7 @@ def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location 
             )
         if out:
             prepare(out)
+        print("Fitting the pilot. The first run on a machine also compiles the sampler.", file=sys.stderr)
         result = plan(ratings, attribute, settings)
     except PetveilError as error:
         raise PetveilError(f"{path or 'the data frame'}: {error}") from None
@@ -114,7 +116,7 @@ def _describe(ratings: Ratings) -> Summary:
 def _kappa_range(agreement: Columns, attribute: str) -> Summary:
     kappas = agreement["kappa"][agreement["attribute"] == attribute]
     defined = kappas[~np.isnan(kappas)]
-    figures = {"mean": np.mean, "lowest": np.min, "highest": np.max}
+    figures: dict[str, Callable[[np.ndarray], Any]] = {"mean": np.mean, "lowest": np.min, "highest": np.max}
     return {"attribute": attribute, "reader_pairs": len(defined), "undefined": len(kappas) - len(defined)} | {
         name: float(figure(defined)) if len(defined) else None for name, figure in figures.items()
     }

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from petveil.storage.tables import NoHeaderError, Table, cell_text, normalise, r
 
 MOST_ATTRIBUTES = 50
 MOST_CELLS = 10**8  # attributes × readers × items, rated or not
+NO_NAME = re.compile(r"|[-–.?]|[nN]/[aA]|nan|NaN|null|NULL|#N/A|#[A-Z/0]+[!?]")
 SUMMARY_ROW = re.compile(r"(grand )?(totals?|sum|mean|average|median):?", re.IGNORECASE)
 
 
@@ -57,8 +60,14 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
     scale = settings.scale or PAPER_SCALE
     layout = find_layout(table, scale, settings.ignore, source)
     notes: list[str] = []
-    items, item, images = _items(table, layout, source, notes)
     values = np.array([_ratings(table, column, scale, source) for column in layout.values])
+    rated = ~np.isnan(values).all(axis=0)
+    if not rated.any():
+        raise PetveilError(f"{source}: every rating is empty")
+    if not rated.all():
+        notes.append(f"Rows that hold no rating are left out: {(~rated).sum():,}.")
+    table, values = Table(table.columns, table.titles, list(compress(table.rows, rated))), values[:, rated]
+    items, item, images = _items(table, layout, source, notes)
     titles = [table.titles[column] for column in layout.values]
     by_column = np.arange(len(titles))[:, None]
     if layout.reader is None:
@@ -93,6 +102,9 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
         )
     if gaps := int(np.isnan(scores).sum()):
         notes.append(f"{gaps:,} of {scores.size:,} ratings are missing; each figure uses the ratings that there are.")
+    counts = (~np.isnan(scores)).any(axis=0).sum(axis=1)
+    if strays := int((counts * 10 <= np.median(counts)).sum()):
+        notes.append(f"Readers with under a tenth of the usual ratings: {strays}. Is a name misspelt?")
     overall = [name for name in attributes if re.fullmatch(OVERALL, normalise(name))]
     return Ratings(
         scale=scale,
@@ -154,23 +166,33 @@ def _names(table: Table, columns: list[int], source: str, notes: list[str]) -> t
     typed = [cells[column] for column in columns for _, cells in table.rows]
     spellings = dict.fromkeys(typed)
     for name in spellings:
-        if not name or SUMMARY_ROW.fullmatch(name):
+        if NO_NAME.fullmatch(name) or SUMMARY_ROW.fullmatch(name):
             column, row = divmod(typed.index(name), len(table.rows))
-            cause = f"is {name!r}; remove summary rows" if name else "is empty; every row needs one"
+            cause = f"is {repr(name) if name else 'empty'}; name it, or remove the row if it is a summary"
             raise PetveilError(f"{source}, line {table.rows[row][0]}: {table.titles[columns[column]]} {cause}")
     names, codes = _encode(typed)
     if merged := len(spellings) - len(names):
-        notes.append(f"Names that differ only in case, spacing or a trailing .0 count as one; {merged:,} were merged.")
+        notes.append(
+            f"Names that differ only in how they are typed, such as in case, count as one; {merged:,} were merged."
+        )
     return names, codes.reshape(len(columns), -1)
 
 
 def _encode(typed: list[str]) -> tuple[list[str], np.ndarray]:
     """Distinct names in natural order, so that results do not follow the order of rows or columns."""
-    tidy = {name: re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(name.split())) for name in dict.fromkeys(typed)}
+    tidy = {name: _tidy(name) for name in dict.fromkeys(typed)}
     shown = {name.casefold(): name for name in reversed(tidy.values())}
     order = {key: code for code, key in enumerate(_natural_order(shown))}
     codes = {name: order[tidied.casefold()] for name, tidied in tidy.items()}
     return [shown[key] for key in order], np.array([codes[name] for name in typed])
+
+
+def _tidy(name: str) -> str:
+    """Undo what typing and spreadsheets do to a name. 1.10 and 1.1 may be two names, but 1.0 and 1E+00 are 1."""
+    name = " ".join(normalize("NFKC", name).split()).rstrip(".")
+    if re.fullmatch(r"\d{1,15}[.,]0+|\d([.,]\d+)?[eE]\+?0?\d", name):
+        return cell_text(number(name))
+    return name
 
 
 def _natural_order(names: Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from petveil.errors import PetveilError
 from petveil.storage.tables import Table, normalise
@@ -18,11 +19,13 @@ OVERALL = "overall(_(similarity|rating|score))?"
 ATTRIBUTE = "attribute"
 BOOKKEEPING = ("position", "seconds", "rated_at")
 # Numbers that people keep beside their ratings, and that could pass for ratings.
+SUMMARY = r"(mean|average|avg|median|total|sum)(_(rating|score))?"
 NOT_RATINGS = (
-    r"(mean|average|avg|median|total|sum|sd|std|se|min|max|n|count|consensus|truth|ground_truth|gold(_standard)?)"
-    r"(_(rating|score))?|(session|round|repeat|order|trial|row|index|no|number|#|block|batch|site|group|version)"
-    r"|notes?|comments?|confidence|unnamed:_\d+|.*_id"
+    rf"{SUMMARY}|(consensus|truth|ground_truth|gold(_standard)?)(_(rating|score))?|notes?|comments?|confidence"
+    r"|count|session|round|repeat|order|trial|row|index|no|number|#|block|batch|site|group|version|unnamed:_\d+|.*_id"
 )
+# These are also people's names and initials, so they are statistics only in the company of others.
+STATISTICS = "min|max|sd|std|se|n"
 MISSING = frozenset(("", "na", "n/a", "nan", "null", "none", "-", "–", ".", "skip", "skipped"))
 FORMS = (
     "a rating table has the columns reader, item (or image_a and image_b) and rating (or one for each attribute, "
@@ -54,7 +57,7 @@ def is_bare_header(cells: list[str]) -> bool:
 
 def number(cell: str) -> float | None:
     try:
-        return float(cell.replace(",", ".").replace("−", "-").replace("_", " "))
+        return float(normalize("NFKC", cell).replace(",", ".").replace("−", "-").replace("_", " "))
     except ValueError:
         return None
 
@@ -75,6 +78,8 @@ def find_layout(table: Table, scale: tuple[int, int], ignore: tuple[str, ...], s
         raise PetveilError(f"{source}: no column says which item was rated; {FORMS}")
     if not reader and (rating or overall):
         raise PetveilError(f"{source}: no column says which reader rated; {FORMS}")
+    if len(item) == 1:
+        _check_item_is_enough(table, item[0], [at for at in naming[1:] if columns[at] != "id"], source)
     if len(rating) > 1 and not overall:
         raise PetveilError(f"{source}: {' and '.join(table.titles[at] for at in rating)} could each be the rating")
 
@@ -83,7 +88,7 @@ def find_layout(table: Table, scale: tuple[int, int], ignore: tuple[str, ...], s
     if reader and rating and not overall:
         values = rating
     else:
-        barred = {*naming, *_find(columns, NOT_RATINGS), *_find(columns, READER), *_find(columns, "")}
+        barred = _not_ratings(columns)
         values = [at for at in others if at in overall or (at not in barred and _holds_ratings(table, at, scale))]
     if not values:
         raise PetveilError(f"{source}: no column holds ratings from {scale[0]} to {scale[1]}; {FORMS}")
@@ -95,6 +100,26 @@ def find_layout(table: Table, scale: tuple[int, int], ignore: tuple[str, ...], s
 
 def _find(columns: list[str], pattern: str) -> list[int]:
     return [at for at, name in enumerate(columns) if re.fullmatch(pattern, name)]
+
+
+def _not_ratings(columns: list[str]) -> list[int]:
+    """In an export of `readers collect`, every column beside its own is an attribute, whatever its name."""
+    if set(BOOKKEEPING) <= set(columns):
+        return _find(columns, "")
+    has_statistics = _find(columns, SUMMARY) or {"min", "max"} <= set(columns)
+    return _find(columns, "|".join((NOT_RATINGS, READER, *ITEMS, STATISTICS if has_statistics else "", "")))
+
+
+def _check_item_is_enough(table: Table, item: int, others: list[int], source: str) -> None:
+    """Lesion 1 of one patient is not lesion 1 of another."""
+    for other in others:
+        seen: dict[str, str] = {}
+        for line, cells in table.rows:
+            if cells[other] and seen.setdefault(cells[item], cells[other]) != cells[other]:
+                raise PetveilError(
+                    f"{source}, line {line}: one {table.titles[item]} has more than one {table.titles[other]}; "
+                    f"join the two into a column named item, or --ignore {table.columns[other]}"
+                )
 
 
 def _holds_ratings(table: Table, column: int, scale: tuple[int, int]) -> bool:

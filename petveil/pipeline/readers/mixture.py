@@ -41,7 +41,12 @@ def fit_peaks(counts: np.ndarray, scale: tuple[int, int]) -> Columns:
     result = np.full((3, len(counts), 2), np.nan)
     result[:, fitted] = np.array([peaks, sds, weights])[:, best[:, None], peaks[best].argsort(axis=1)]
     peak, sd, weight = result
-    reasons = "undefined: fewer than two different ratings", "a peak sits on one level, and is held at the narrowest SD"
+    reasons = {
+        "undefined: fewer than two different ratings": ~fitted,
+        "a peak sits on one level, and is held at the narrowest SD": (sd == NARROWEST).any(axis=1),
+        "a peak sits on the ratings piled at an end of the scale": (peak[:, 0] < scale[0] + 0.5)
+        | (peak[:, 1] > scale[1] - 0.5),
+    }
     return {
         "n": counts.sum(axis=1),
         "low_peak": peak[:, 0],
@@ -49,7 +54,7 @@ def fit_peaks(counts: np.ndarray, scale: tuple[int, int]) -> Columns:
         "high_peak": peak[:, 1],
         "high_sd": sd[:, 1],
         "low_share": weight[:, 0],
-        "reason": np.select([~fitted, (sd == NARROWEST).any(axis=1)], reasons, ""),
+        "reason": np.select(list(reasons.values()), list(reasons), ""),
     }
 
 

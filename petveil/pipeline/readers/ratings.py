@@ -1,5 +1,6 @@
 """A study's ratings as arrays."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +34,9 @@ class Ratings:
 
     @property
     def labels(self) -> dict[str, str]:
-        """What each reader is called in outputs that may be shared."""
+        """What each reader is called in outputs that may be shared. Readers who are only numbered keep their names."""
+        if all(re.fullmatch(r"(?i)(r|reader|rater)?[ _-]?\d{1,3}", reader) for reader in self.readers):
+            return {reader: reader for reader in self.readers}
         return {reader: f"R{number}" for number, reader in enumerate(self.readers, 1)}
 
     def of(self, attribute: str) -> np.ndarray:

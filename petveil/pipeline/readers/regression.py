@@ -26,9 +26,9 @@ def regressions(ratings: Ratings) -> tuple[Columns, Columns]:
     return stack(list(fits)), stack(list(weights))
 
 
-def independent_r2_margin(r2: float, n: int, predictors: int) -> float:
-    """Olkin and Finn's 95% half-width, which takes items as independent and gives the paper's intervals."""
-    return 1.96 * np.sqrt(4 * r2 * (1 - r2) ** 2 * (n - predictors - 1) ** 2 / ((n**2 - 1) * (n + 3)))
+def independent_r2_margin(r2: float, n: int) -> float:
+    """The large-sample 95% half-width, which takes items as independent and gives the paper's intervals."""
+    return 1.96 * np.sqrt(4 * r2 * (1 - r2) ** 2 / n)
 
 
 def _regress(reader: str, names: list[str], values: np.ndarray, images: np.ndarray | None) -> tuple[Columns, Columns]:
@@ -53,7 +53,7 @@ def _regress(reader: str, names: list[str], values: np.ndarray, images: np.ndarr
         if not used.all():
             reason = "left out, as never varying: " + ", ".join(np.array(names)[~used[1:]])
     r2, (low, high) = estimate[-1] ** 2, correlation_interval(estimate[-1], margin[-1])
-    simple = np.nan if np.isnan(r2) else independent_r2_margin(r2, n, size - 1)
+    simple = np.nan if np.isnan(r2) else independent_r2_margin(r2, n)
     fit = {
         "reader": reader,
         "n": n,

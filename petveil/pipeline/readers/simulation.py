@@ -46,7 +46,7 @@ def run_job(settings: Simulation, iterations: range) -> np.ndarray:
 
 def combine(settings: Simulation, jobs: Iterable[np.ndarray]) -> Sweep:
     """Arrays shaped (noise, readers), from the jobs' tallies in order."""
-    sweep = {}
+    sweep: Sweep = {}
     for name, (defined, total, squares, reached, log_p, significant) in zip(
         MEASURES, sum(jobs, np.zeros(())), strict=True
     ):
