@@ -17,6 +17,7 @@ NNUNET = re.compile(rf"(.*/|){NNUNET_FOLDER.pattern}/([^/]+)", re.IGNORECASE)
 CHANNEL = re.compile(r"(.+)_(\d{4})")
 AUTOPET_CASE = re.compile(r"((?:fdg|psma|petct)_[0-9a-f]{4,})_(.+)", re.IGNORECASE)
 PSEUDONYMS = re.compile(r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])(study[0-9a-f]{8})(?![^\W_]))?")
+BIDS_OFFSHOOT = re.compile(r"(?<![^/])(?:derivatives|sourcedata|rawdata)/")
 BIDS_MR_FOLDERS = ("anat/", "func/", "dwi/", "fmap/", "perf/")
 
 
@@ -34,7 +35,7 @@ def place_files(paths: Iterable[str], *, root_name: str, read_json: Callable[[st
         if match := NNUNET.fullmatch(nnunet_path(path, root_name)):
             cases[path] = match
         elif match := BIDS.fullmatch(path):
-            places[path] = _bids(*match.groups(default=""))
+            places[path] = _bids(path[: match.start(1)], *match.groups(default=""))
         elif match := AUTOPET.fullmatch(path):
             places[path] = Place("AutoPET", match[1], match[2], read_name(_stem(path)).claim)
         else:
@@ -58,10 +59,12 @@ def _stem(path: str) -> str:
     return split_ending(path.rpartition("/")[2])[0]
 
 
-def _bids(subject: str, session: str, folder: str, name: str) -> Place:
+def _bids(above: str, subject: str, session: str, folder: str, name: str) -> Place:
+    # A data set shares its subjects with its derivatives, but not with the data set beside it.
+    patient = BIDS_OFFSHOOT.split(above, 1)[0] + subject
     suffix = _stem(name).rpartition("_")[2]
     claimed = claim_of(suffix) or ("label" if suffix == "defacemask" else None)
-    return Place("BIDS", subject, session, claimed or ("MR" if folder in BIDS_MR_FOLDERS else claim_of(folder)))
+    return Place("BIDS", patient, session, claimed or ("MR" if folder in BIDS_MR_FOLDERS else claim_of(folder)))
 
 
 def _nnunet(cases: dict[str, re.Match[str]], describe: Callable[[str], Any]) -> dict[str, Place]:
@@ -159,9 +162,9 @@ def _share_out(
     """Split a folder's files by what their names hold beyond the image's kind."""
     own = owner.rpartition("/")[2].casefold()
     names = {identity.casefold() for _, identity, _ in files} - {"", own}
-    if sure is not None and len(names) <= 1 and not any(PATIENT.fullmatch(name) for name in names if not sure):
-        if not any(map(STUDY.search, names)):
-            return [(path, owner, visit, claimed) for path, _, claimed in files]
+    telling = any(STUDY.search(name) or PATIENT.fullmatch(name) for name in names)
+    if sure is False and len(names) <= 1 and not telling:
+        return [(path, owner, visit, claimed) for path, _, claimed in files]
     if sure:
         return _studies_of_one_patient(files, owner, visit)
     shared = []

@@ -16,7 +16,7 @@ CLAIMS = {word: claim for claim, words in _CLAIM_WORDS.items() for word in words
 WEAK_CLAIMS = {"pt": "PET", "t1": "MR", "t2": "MR"}
 # Words that tell one file of a study from another, and never one patient from another.
 NEUTRAL = re.compile(
-    r"petct|petmri?|res|resampled|reg|registered|coreg|aligned|crop|cropped|orig|original|raw|norm|normalized|hu|bqml"
+    r"petct|petmri?|res|resampled|reg|registered|coreg|aligned|crop|cropped|orig|original|raw|normalized|hu|bqml"
     r"|ac|nac|fdg|psma|wb|wholebody|static|dynamic|osem|psf|tof|soft|bone|contrast|axial|[34]d|\d\d?mm|b\d\df|nii"
     r"|nifti|niftis|image|images|img|imgs|imaging|volume|volumes|vol|scan|scans|data|dataset|defaced|anat"
     r"|imagestr|imagests|part[0-9a-f]{8}"

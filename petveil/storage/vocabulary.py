@@ -1,0 +1,94 @@
+"""The words that may leave with a defaced cohort, and the metadata keys that may be named in an audit."""
+
+import re
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.lower().split())
+
+
+TRACERS = _words(
+    "fdg ffdg fluorodeoxyglucose fludeoxyglucose psma dcfpyl rhpsma dotatate dotatoc dotanoc fapi fet flt fmiso fdopa naf "
+    "fes fluciclovine choline methionine acetate ammonia water pib florbetapir florbetaben flutemetamol flortaucipir "
+    "raclopride fallypride flumazenil dasb ucb j av mk pbr cimbi way f c n o h ga cu zr rb i y fluorine carbon "
+    "nitrogen oxygen gallium copper zirconium rubidium iodine yttrium"
+)
+SCANNERS = _words(
+    "siemens healthineers healthcare ge general electric medical systems philips canon toshiba united imaging uih cti "
+    "cps bruker mediso hitachi fujifilm biograph mct mmr vision quadra horizon truepoint flow edge trinion hrrt ecat "
+    "exact hr high resolution research tomograph discovery mi iq st ste ls rx dr omni legend signa advance pet ct mr "
+    "gemini tf tof vereos ingenuity cartesion celesteion uexplorer umi somatom definition as force sensation "
+    "lightspeed revolution optima brilliance aquilion magnetom prisma fit skyra trio triotim tim verio avanto aera "
+    "vida sola terra achieva ingenia intera premier architect"
+)
+METHODS = _words(
+    "none osem op oposem osemd mlem fbp psf tof bsrem q clear qclear vpfx vphd s ramla blob os tf fore d i mm truex "
+    "iterative filtered back projection backprojection ordered subset subsets ordinary poisson expectation "
+    "maximization iterations iteration lower upper threshold gaussian gauss hann hanning hamming butterworth ramp "
+    "shepp logan xyz all pass ct ctac mr mrac based derived measured calculated transmission scan min minute dixon "
+    "ute zte atlas attenuation correction corrected list mode listmode static dynamic gated whole body bolus infusion "
+    "start admin model single scatter simulation dlyd sing soft standard bone lung b br f h gr se ir ep rm sk sp mp "
+    "ss osp mtc fs pfp gradient spin echo epi mprage spgr flash tse fse q quipss quipssii tips ii"
+)
+UNITS = _words(
+    "bq kbq mbq gbq ci mci uci nci bqml gml cnts counts ml l cc cm mm g kg mg ug µg μg ng mol mmol umol µmol μmol "
+    "nmol pmol s ms min h hz khz rad t kev hu suv suvbw suvr none arbitrary unitless"
+)
+ANATOMY = _words(
+    "background foreground tumor tumour lesion lesions primary metastasis metastases node nodes lymph gtv gtvp gtvn "
+    "gtvt ignore whole body wholebody head neck headneck brain skull face skin bone bones muscle fat chest thorax "
+    "abdomen pelvis extremity liver lung lungs kidney kidneys spleen pancreas heart aorta bladder prostate breast "
+    "stomach colon bowel thyroid spine left right edema enhancing core necrosis organ organs label"
+)
+IMAGE_TYPES = _words(
+    "original derived primary secondary axial localizer other m p r i nd norm dis d magnitude phase real imaginary "
+    "mosaic diffusion perfusion none ct som spi static dynamic whole body"
+)
+CHANNELS = _words("ct pet pt suv mr mri t w c ce gd flair adc dwi nonorm zscore rescale rgb to res ctres fdg psma")
+
+BIDS_FOLDERS = _words("anat pet func dwi fmap perf")
+BIDS_SUFFIXES = _words(
+    "pet t1w t2w pdw t2starw t2star pd pdt2 flair flash angio inplanet1 inplanet2 unit1 defacemask chimap irt1 m0map "
+    "megre mese mp2rage mpm mtr mtrmap mts mtvmap mtsat mwfmap pdmap r1map r2map r2starmap s0map t1map t1rho t2map "
+    "t2starmap vfa bold cbv phase sbref norf dwi adc fa colfa expadc trace asl m0scan epi fieldmap magnitude "
+    "magnitude1 magnitude2 phase1 phase2 phasediff rb1cor rb1map tb1afi tb1dam tb1epi tb1rfm tb1srge tb1tfl tb1map "
+    "mask dseg probseg"
+)
+BIDS_INDEXES = _words("run echo flip inv chunk split")
+BIDS_ENTITIES = BIDS_INDEXES | _words(
+    "task acq ce trc rec dir mod mt part proc space res den label desc hemi seg atlas"
+)
+BIDS_LABELS = _words(
+    "rest ap pa lr rl is si on off mag phase real imag l r ac nac acdyn acstat nacdyn nacstat preproc gm wm csf "
+    "highres lowres orig individual scanner talairach mni305 mni152lin mni152nlin6asym mni152nlin6sym "
+    "mni152nlin2009asym mni152nlin2009aasym mni152nlin2009casym mni152nlin2009csym 18ffdg"
+)
+
+# Standard keys that never leave, and whose names give nothing away. A key of any other name may itself be a secret.
+NAMEABLE_KEYS = re.compile(
+    r"Patient'?s?(Name|ID|BirthDate|BirthTime|BirthName|Sex|Age|Weight|Size|Height|Address|Comments|TelephoneNumbers)"
+    r"|OtherPatient(IDs|Names)|AdditionalPatientHistory|EthnicGroup|Occupation|BodyWeight|AccessionNumber|StudyID"
+    r"|(Study|Series|Acquisition|Content|Scan|InstanceCreation|RadiopharmaceuticalStart)(Date|Time|DateTime)"
+    r"|(Study|Series|SOP)InstanceUID|FrameOfReferenceUID|(Series|Acquisition|Instance)Number"
+    r"|(Study|Series|ProcedureStep|PerformedProcedureStep|RequestedProcedure|Task|)Description|(Image|Study|)Comments"
+    r"|Institution(Name|Address|alDepartmentName)|StationName|DeviceSerialNumber|SoftwareVersions|Operators?Name"
+    r"|(Referring|Performing|Requesting)Physician(Name)?|ProtocolName|SequenceName|PulseSequence(Name|Details)"
+    r"|ConversionSoftware(Version)?|(Receive|Transmit)Coil(Name|ActiveElements)|CoilString|CoilCombinationMethod"
+    r"|ShimSetting|ImagingFrequency|SAR|TxRefAmp|ImageOrientation(PatientDICOM|Text)|BidsGuess|Instructions|TaskName"
+    r"|B0Field(Identifier|Source)|IntendedFor|(Raw)?Sources|MolarActivityMeasTime|SpecificRadioactivityMeasTime"
+)
+
+_RUNS = re.compile(r"[^\W\d_]+|[0-9]+")
+_PLAIN = re.compile(r"[A-Za-z0-9µμ \-_/\\+.,()\[\]^*]{1,80}")
+
+
+def is_made_of(text: object, words: frozenset[str]) -> bool:
+    """Whether text holds only these words, and too few digits for a date or a record number."""
+    if not isinstance(text, str) or not _PLAIN.fullmatch(text):
+        return False
+    runs = _RUNS.findall(text.lower())
+    numbers = [run for run in runs if run.isdigit()]
+    few_digits = len(numbers) <= 3 and len("".join(numbers)) <= 5
+    if text == "n/a":
+        return True
+    return few_digits and len(numbers) < len(runs) and all(run in words for run in runs if not run.isdigit())
