@@ -28,6 +28,7 @@ class Source:
 
     stamp: str
     draw: Callable[[], Picture]
+    named_by_user: bool = True
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _add_audit(study: Study, study_file: Path, sources: dict[str, Source]) -> li
     scans = []
     for found in audit_pictures(folder):
         picture = Picture(found.pixels)
-        sources[found.scan_id] = Source(picture.digest, partial(Picture, found.pixels))
+        sources[found.scan_id] = Source(picture.digest, partial(Picture, found.pixels), named_by_user=False)
         scans.append(Scan(found.scan_id, found.patient, found.study, found.modality))
     if not _own_pairs(scans):
         raise PetveilError(f"{study_file}: no study in {folder} has both a PET and a CT picture")
@@ -156,7 +157,7 @@ def _store_pictures(sources: Mapping[str, Source], study_file: Path, log: Rating
                     "window, crop or region changed. Undo the change, give it a new id, or begin a new study with --out"
                 )
             redrawn.add(known[name].number)
-        if name not in known and (old := renamed.get(picture.digest)):
+        if name not in known and sources[name].named_by_user and (old := renamed.get(picture.digest)):
             raise PetveilError(f'{study_file}: image {name!r} has ratings as {old!r}. Keep them with id = "{old}"')
         log.put_image(name, sources[name].stamp, picture.digest, StoredPicture(picture.png(), picture.region))
     for image in gone.values():
