@@ -21,7 +21,9 @@ def _readers(count: int) -> str:
 
 def _span(low: int | None, high: int | None, most: int) -> str:
     beyond = f"more than {most}"
-    return str(low or beyond) if low == high else f"{low or beyond} to {high or beyond}"
+    if low == high:
+        return f"just {low}" if low else beyond
+    return f"{low or beyond} to {high or beyond}"
 
 
 def _interval(needed: Needed, most: int) -> str:
@@ -35,7 +37,7 @@ def _answer(plan: Plan, settings: Planning) -> str:
     if plan.needed.readers is not None:
         return f"The mean of {_readers(plan.needed.readers)} reaches {goal} ({interval})."
     return (
-        f"The target cannot be reached: no panel of up to {_readers(settings.max_readers)} gives {goal} "
+        f"The target {'probably ' if plan.needed.low else ''}cannot be reached: no panel of up to {_readers(settings.max_readers)} gives {goal} "
         f"({interval}); the largest averages {plan.curve['agt'][-1]:.2f}."
     )
 
@@ -46,7 +48,7 @@ def _paper_answer(plan: Plan, settings: Planning) -> str:
     (best, worst), (least, most) = plan.paper.kappa, plan.paper.noise
     return (
         f"By the paper's method, kappas of {worst:.2f} to {best:.2f} mean a noise SD of {least:.1f} to {most:.1f}, and "
-        f"the readers needed for an average agreement of {settings.target:g} are "
+        f"the number of readers for an average agreement of {settings.target:g} is "
         f"{_span(*plan.paper.readers, settings.max_readers)}."
     )
 
@@ -67,9 +69,9 @@ def _warnings(plan: Plan) -> list[str]:
     warnings = []
     if failed := [check.name for check in plan.checks if check.failed]:
         warnings.append(f"The model fits this pilot badly in {' and in '.join(failed)}, so do not rely on the plan.")
-    if plan.paper and plan.paper.kappa[1] < 0:
-        warnings.append("Two readers agree less than chance would have it; check that nobody used the scale backwards.")
-    if not plan.chains_agree:
+    if plan.paper and plan.paper.kappa[1] <= 0:
+        warnings.append("Two readers agree no better than chance. Did one use the scale backwards, or only one rating?")
+    if not plan.chains_agree and plan.needed.high != 1:
         warnings.append("Independent fits of this pilot disagree, so the interval may be too narrow.")
     if plan.needed.readers is not None and (plan.needed.high is None or plan.needed.high > 2 * plan.needed.readers):
         warnings.append("The pilot leaves the answer uncertain; more readers or more pairs in it would narrow it.")
