@@ -36,8 +36,9 @@ def _answer(plan: Plan, settings: Planning) -> str:
     interval = _interval(plan.needed, settings.max_readers)
     if plan.needed.readers is not None:
         return f"The mean of {_readers(plan.needed.readers)} reaches {goal} ({interval})."
+    verdict = "probably cannot" if plan.needed.low else "cannot"
     return (
-        f"The target {'probably ' if plan.needed.low else ''}cannot be reached: no panel of up to {_readers(settings.max_readers)} gives {goal} "
+        f"The target {verdict} be reached: no panel of up to {_readers(settings.max_readers)} gives {goal} "
         f"({interval}); the largest averages {plan.curve['agt'][-1]:.2f}."
     )
 
