@@ -140,7 +140,7 @@ def _sort_files(root: Location, entries: dict[str, Entry]) -> tuple[dict[str, _I
 
 
 def _pair(by_ending: dict[str, str], paths: list[str]) -> dict[str, _Image]:
-    images = {}
+    images: dict[str, _Image] = {}
     for header, image in [*zip(HEADER, IMAGE, strict=True), *zip(HEADER, IMAGE[::-1], strict=True)]:
         if header in by_ending and image in by_ending:
             parts = by_ending.pop(header), by_ending.pop(image)

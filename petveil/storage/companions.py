@@ -25,7 +25,9 @@ LICENCES = ("CC0", "CC0-1.0", "PDDL", "PD", "CC-BY-4.0", "CC BY 4.0", "CC-BY-NC-
 LARGEST_TABLE = 1 << 20
 ASL_VOLUMES = frozenset({"volume_type", "control", "label", "m0scan", "deltam", "cbf", "noRF", "n/a"})
 GRADIENT = re.compile(r"[-+]?([0-9]{1,6}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-README = b"petveil assessed every scan here and replaced the faces that it found. Free text was removed from the\nmetadata. Ask the custodian for this data set's description, authors and terms of use.\n"  # noqa: E501
+README = b"""petveil assessed every scan here and replaced the faces that it found. Free text was removed from
+the metadata. Ask the custodian for this data set's description, authors and terms of use.
+"""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class _Builder:
         for scan, path in self._scans:
             if (source := _dataset_of(scan.path)) is not None and (target := _dataset_of(path)) is not None:
                 datasets[source, target].append(path)
-        files = {}
+        files: dict[str, bytes] = {}
         for (source, target), paths in datasets.items():
             subjects = sorted({path[len(target) :].partition("/")[0] for path in paths})
             made = {
@@ -190,7 +192,7 @@ class _Builder:
     def _tables(self, scan: ScanFile, stem: str) -> dict[str, bytes]:
         """Diffusion gradients and the order of ASL volumes, without which such scans mean nothing."""
         files = {}
-        wanted = [(".bval", None, f"{stem}.bval"), (".bvec", None, f"{stem}.bvec")]
+        wanted: list[tuple[str, str | None, str]] = [(".bval", None, f"{stem}.bval"), (".bvec", None, f"{stem}.bvec")]
         if stem.endswith("_asl"):
             wanted.append((".tsv", "aslcontext", f"{stem}context.tsv"))
         for ending, suffix, target in wanted:

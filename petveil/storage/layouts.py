@@ -8,16 +8,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from petveil.storage.file_kinds import split_ending
-from petveil.storage.words import GROUP, PATIENT, STUDY, claim_of, read_name
+from petveil.storage.words import GROUP, PART, PATIENT, STUDY, claim_of, read_name
 
 AUTOPET = re.compile(r"(?:.*/)?(PETCT_[^/]+)/([^/]+)/[^/]+", re.IGNORECASE)
 BIDS = re.compile(r"(?:.*/)?(sub-[^/_]+)/(?:(ses-[^/_]+)/)?([^/]+/)?(\1_[^/]+)")
 NNUNET_FOLDER = re.compile(r"(images|labels)(T[rs])", re.IGNORECASE)
 NNUNET = re.compile(rf"(.*/|){NNUNET_FOLDER.pattern}/([^/]+)", re.IGNORECASE)
-CHANNEL = re.compile(r"(.+)_(\d{4})")
+CHANNEL = re.compile(r"(.+)_(00[0-9]{2})")
 AUTOPET_CASE = re.compile(r"((?:fdg|psma|petct)_[0-9a-f]{4,})_(.+)", re.IGNORECASE)
 PSEUDONYMS = re.compile(r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])(study[0-9a-f]{8})(?![^\W_]))?")
 BIDS_OFFSHOOT = re.compile(r"(?<![^/])(?:derivatives|sourcedata|rawdata)/")
+PATIENT_PREFIX = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon)[\W_]?\d+")
 BIDS_MR_FOLDERS = ("anat/", "func/", "dwi/", "fmap/", "perf/")
 
 
@@ -69,13 +70,18 @@ def _bids(above: str, subject: str, session: str, folder: str, name: str) -> Pla
 
 def _nnunet(cases: dict[str, re.Match[str]], describe: Callable[[str], Any]) -> dict[str, Place]:
     channels = {folder: channel_names(describe(folder)) for folder in {match[1] for match in cases.values()}}
+    # Images named just as their labels are have no channel numbers, though their own numbers may look like them.
+    stems = Counter((match[1], match[3].lower(), _stem(match[4])) for match in cases.values())
+    labelled = {(m[1], m[3].lower(), _stem(m[4])) for m in cases.values() if m[2].lower() == "labels"}
+    unnumbered = {name[0] for name in labelled if stems[name] > 1 and (*name[:2], f"{name[2]}_0000") not in stems}
     named = {}
     sets = defaultdict(set)
     for path, match in cases.items():
         folder, kind, split, name = match.groups()
         case, claimed = _stem(name), "label" if kind.lower() == "labels" else None
         if not claimed:
-            case, channel = found.groups() if (found := CHANNEL.fullmatch(case)) else (case, None)
+            found = None if folder in unnumbered else CHANNEL.fullmatch(case)
+            case, channel = found.groups() if found else (case, None)
             if channel or len(channels[folder]) == 1:
                 claimed = claim_of(channels[folder].get(int(channel or 0)))
         named[path] = case, folder + split.title(), claimed
@@ -107,7 +113,8 @@ def _read_folders(folder: str) -> tuple[tuple[str, ...], str | None, bool]:
     read = read_name(name)
     if read.identity:
         kept += (read.identity if read.claim else name,)
-    return kept, read.claim or claim, for_labels or (read.claim == "label" and not read.identity)
+    only_labels = read.claim == "label" and not read.identity and not PART.search(name)
+    return kept, read.claim or claim, for_labels or only_labels
 
 
 def _loose(paths: list[str], root_name: str) -> dict[str, Place]:
@@ -165,7 +172,7 @@ def _share_out(
     telling = any(STUDY.search(name) or PATIENT.fullmatch(name) for name in names)
     if sure is False and len(names) <= 1 and not telling:
         return [(path, owner, visit, claimed) for path, _, claimed in files]
-    if sure:
+    if sure and len({found[0] for name in names if (found := PATIENT_PREFIX.match(name))}) <= 1:
         return _studies_of_one_patient(files, owner, visit)
     shared = []
     for path, identity, claimed in files:
@@ -177,6 +184,8 @@ def _share_out(
             shared.append((path, patient, _join(owner, study), claimed))
         elif patient.casefold() in ("", own):
             shared.append((path, owner, _join(visit, study), claimed))
+        elif STUDY.match(visit):
+            shared.append((path, _join(owner, patient), _join(visit, study), claimed))
         else:
             shared.append((path, _join(owner, visit, patient), study, claimed))
     return shared
@@ -187,11 +196,18 @@ def _studies_of_one_patient(
 ) -> Iterable[tuple[str, str, str, str | None]]:
     own = owner.rpartition("/")[2].casefold()
     dated = [(path, found[0] if (found := STUDY.search(name)) else "", name, claim) for path, name, claim in files]
-    kinds = Counter((date, claim) for date, _, claim in {(d.casefold(), n.casefold(), c) for _, d, n, c in dated})
-    # With two CTs and two PETs under different names, only the names can say which belong together.
-    crowded = {date for date, _ in kinds if kinds[date, "CT"] > 1 and kinds[date, "PET"] > 1 and not visit}
+    named: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    for _, date, name, claim in dated:
+        if name.casefold() not in ("", own, date.casefold()):
+            named[date.casefold(), claim].add(name.casefold())
+
+    def is_crowded(date: str) -> bool:
+        """Whether the names, and not just the folder, must say which CT and PET belong together."""
+        cts, pets = named[date.casefold(), "CT"], named[date.casefold(), "PET"]
+        return len(cts | pets) > 1 if cts & pets else min(len(cts), len(pets)) > 1 and not visit
+
     for path, date, identity, claimed in dated:
-        by_name = date.casefold() in crowded and identity.casefold() != own
+        by_name = is_crowded(date) and identity.casefold() != own
         yield path, owner, _join(visit, identity if by_name else "" if date in visit else date), claimed
 
 

@@ -56,6 +56,6 @@ def _blocks(header: Any, slabs: Iterable[np.ndarray], ending: str) -> Iterator[A
         if slab.dtype != dtype:
             raise ValueError(f"a slab of {slab.dtype} does not fit a header of {dtype}")
         left -= slab.size
-        yield memoryview(np.ascontiguousarray(slab).reshape(-1).view(np.uint8))
+        yield np.ascontiguousarray(slab).data.cast("B")
     if left:
         raise ValueError(f"the slabs hold {abs(left):,} voxels {'fewer' if left > 0 else 'more'} than the header says")

@@ -101,7 +101,7 @@ class _Renamer:
             study = [f"study{self.study}"] if self._scan.study else []
             return "/".join([f"pat{self.patient}", *study, self._name(name)])
         if layouts.NNUNET.fullmatch(source):
-            return "/".join([*map(self._shared_folder, folders[:-1]), folders[-1], self._case(name, folders[-1])])
+            return "/".join([*map(self._shared_folder, folders[:-1]), folders[-1], self._case(name)])
         if found := layouts.BIDS.fullmatch(source):
             return self._bids(source[: found.start(1)].split("/")[:-1], found[3], name)
         if layouts.AUTOPET.fullmatch(source):
@@ -122,8 +122,9 @@ class _Renamer:
             return name
         return (found[0] if (found := NNUNET_DATASET.match(name)) else "") + self._part(name, shared=True)
 
-    def _case(self, name: str, folder: str) -> str:
-        channel = layouts.CHANNEL.fullmatch(name) if folder.lower().startswith("images") else None
+    def _case(self, name: str) -> str:
+        case = "_".join(filter(None, [self._scan.patient.rpartition("/")[2], self._scan.study]))
+        channel = layouts.CHANNEL.fullmatch(name) if len(name) > len(case) else None
         if layouts.AUTOPET_CASE.fullmatch(channel[1] if channel else name):
             case = f"{name.partition('_')[0]}_{self.patient}_{self.study}"
         else:

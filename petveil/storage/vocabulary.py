@@ -8,10 +8,10 @@ def _words(text: str) -> frozenset[str]:
 
 
 TRACERS = _words(
-    "fdg ffdg fluorodeoxyglucose fludeoxyglucose psma dcfpyl rhpsma dotatate dotatoc dotanoc fapi fet flt fmiso fdopa naf "
-    "fes fluciclovine choline methionine acetate ammonia water pib florbetapir florbetaben flutemetamol flortaucipir "
-    "raclopride fallypride flumazenil dasb ucb j av mk pbr cimbi way f c n o h ga cu zr rb i y fluorine carbon "
-    "nitrogen oxygen gallium copper zirconium rubidium iodine yttrium"
+    "fdg ffdg fluorodeoxyglucose fludeoxyglucose psma dcfpyl rhpsma dotatate dotatoc dotanoc fapi fet flt fmiso "
+    "fdopa naf fes fluciclovine choline methionine acetate ammonia water pib florbetapir florbetaben flutemetamol "
+    "flortaucipir raclopride fallypride flumazenil dasb ucb j av mk pbr cimbi way f c n o h ga cu zr rb i y fluorine "
+    "carbon nitrogen oxygen gallium copper zirconium rubidium iodine yttrium"
 )
 SCANNERS = _words(
     "siemens healthineers healthcare ge general electric medical systems philips canon toshiba united imaging uih cti "
@@ -84,11 +84,11 @@ _PLAIN = re.compile(r"[A-Za-z0-9µμ \-_/\\+.,()\[\]^*]{1,80}")
 
 def is_made_of(text: object, words: frozenset[str]) -> bool:
     """Whether text holds only these words, and too few digits for a date or a record number."""
+    if text == "n/a":
+        return True
     if not isinstance(text, str) or not _PLAIN.fullmatch(text):
         return False
     runs = _RUNS.findall(text.lower())
     numbers = [run for run in runs if run.isdigit()]
     few_digits = len(numbers) <= 3 and len("".join(numbers)) <= 5
-    if text == "n/a":
-        return True
     return few_digits and len(numbers) < len(runs) and all(run in words for run in runs if not run.isdigit())

@@ -14,12 +14,14 @@ _CLAIM_WORDS = {
 CLAIMS = {word: claim for claim, words in _CLAIM_WORDS.items() for word in words.split()}
 # Beside a word that is sure, these are a patient's prefix or a time point.
 WEAK_CLAIMS = {"pt": "PET", "t1": "MR", "t2": "MR"}
+# What a released cohort has in place of a word that names neither patient nor study.
+PART = re.compile(r"part[0-9a-f]{8}")
 # Words that tell one file of a study from another, and never one patient from another.
 NEUTRAL = re.compile(
     r"petct|petmri?|res|resampled|reg|registered|coreg|aligned|crop|cropped|orig|original|raw|normalized|hu|bqml"
     r"|ac|nac|fdg|psma|wb|wholebody|static|dynamic|osem|psf|tof|soft|bone|contrast|axial|[34]d|\d\d?mm|b\d\df|nii"
     r"|nifti|niftis|image|images|img|imgs|imaging|volume|volumes|vol|scan|scans|data|dataset|defaced|anat"
-    r"|imagestr|imagests|part[0-9a-f]{8}"
+    rf"|imagestr|imagests|{PART.pattern}"
 )
 STRUCTURES = frozenset({"body", "brain", "skull", "skin", "tumor", "tumour", "organs", "liver", "lung", "lungs"})
 # Folders that hold many patients.
@@ -31,7 +33,7 @@ GROUP = re.compile(
 PATIENT = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|petct)[\W_]?\d.*|sub-.+", re.IGNORECASE)
 STUDY = re.compile(
     r"(?<![^\W_])(base[-_]?line|follow[-_]?up\d*|(pre|post|interim|retest|fu|bl)\d*|ses-[^\W_]+|t\d"
-    r"|(ses|session|study|visit|exam|tp|timepoint|week|month|day)[\W_]?\d+"
+    r"|(ses|session|study|visit|exam|scan|tp|timepoint|week|month|day)[\W_]?\d+"
     r"|(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d(t?\d{6})?|[0-3]\d[-_.][0-3]\d[-_.](19|20)\d\d)(?![^\W_])",
     re.IGNORECASE,
 )

@@ -1,0 +1,143 @@
+import os
+import pickle
+import subprocess
+import sys
+import time
+
+import openpyxl
+import pytest
+from upath import UPath
+
+from petveil.errors import PetveilError
+from petveil.storage.cohort import find_cohort
+
+
+def causes(root, **options):
+    return {scan.path: scan.unreadable for scan in find_cohort(root, **options).scans}
+
+
+def test_every_file_that_may_hold_an_image_gets_a_row(tmp_path, make):
+    named = {"a.NRRD": "ITK", "a.mgz": "FreeSurfer", "a.v": "ECAT", "a.PAR": "PAR/REC", "a.jpg": "picture"}
+    named |= {"a.tar.gz": "unpack", "a.npy": "array", "a.pdf": "document", "a.xyz": "not know", "blob": "not know"}
+    named |= {"alone.hdr": "other half", "one/a.dcm": "dcm2niix"}
+    litter = [".DS_Store", "._ct.nii", "__MACOSX/ct.nii", "Thumbs.db", "out/cohort/ct.nii"]
+    make(tmp_path, [*named, *litter, "README", "notes.txt", "ct.NII.GZ", ".hidden/ct.nii"])
+    make(tmp_path, {f"series/1.2.840.{n}": bytes(128) + b"DICM" for n in range(5)})
+    (tmp_path / "gone.nii").symlink_to("nowhere")
+    os.mkfifo(tmp_path / "pipe.nii")
+    found = causes(tmp_path, exclude=tmp_path / "out")
+    assert (found.pop("ct.NII.GZ"), found.pop(".hidden/ct.nii")) == (None, None)
+    named |= {"series": "5 DICOM files", "gone.nii": "link", "pipe.nii": "pipe"}
+    assert found.keys() == named.keys()
+    assert all(named[path] in cause for path, cause in found.items())
+    assert find_cohort(tmp_path).others == ["README", "notes.txt"]
+
+
+def test_a_folder_that_cannot_be_listed_gets_a_row(tmp_path, make, monkeypatch):
+    def scandir(folder, real=os.scandir):
+        if str(folder).endswith("locked"):
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    make(tmp_path, ["ct.nii", "locked/ct.nii"])
+    monkeypatch.setattr(os, "scandir", scandir)  # Permissions would not stop root.
+    assert "Permission denied" in causes(tmp_path)["locked"]
+
+
+def test_links_are_followed_once(tmp_path, make):
+    make(tmp_path, ["in/p1/ct.nii", "far/ct.nii", "out/cohort/ct.nii", "beside.nii"])
+    links = {"p2": "../far", "a_twin": "p1", "p1/loop": "..", "up": "..", "result": "../out/cohort"}
+    for link, target in links.items():
+        (tmp_path / "in" / link).symlink_to(target)
+    assert causes(tmp_path / "in", exclude=tmp_path / "out") == {"p1/ct.nii": None, "p2/ct.nii": None}
+
+
+def test_a_pair_and_its_sidecar_share_a_stamp_that_follows_each(tmp_path, make):
+    files = ["CT.HDR", "CT.IMG", "CT.json"]
+    make(tmp_path, [*files, "other.nii"])
+    stamps = set()
+    for path in files:
+        (tmp_path / path).write_text("new")
+        os.utime(tmp_path / path, (1, 1))
+        cohort = pickle.loads(pickle.dumps(find_cohort(tmp_path / "CT.IMG")))
+        header, image = cohort.scans
+        assert (cohort.layout, header.parts, header.sidecar) == ("file", ("CT.HDR", "CT.IMG"), "CT.json")
+        assert (header.parts, header.stamp) == (image.parts, image.stamp)
+        assert header.modified > time.time() - 60
+        stamps.add(header.stamp)
+    assert len(stamps) == 3
+
+
+@pytest.mark.parametrize("files", [[], ["notes.txt", "a.xyz"], {"manifest.csv": "path,patient\nct.nii,1"}])
+def test_a_cohort_without_images_stops_the_run(tmp_path, make, files):
+    with pytest.raises(PetveilError, match="mounted"):
+        find_cohort(make(tmp_path, files))
+    with pytest.raises(PetveilError, match="no such file"):
+        find_cohort(tmp_path / "typo")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "path,patient,study,modality\na/x.nii,007,1,CT\n../y.nii,007,1,PT\ngone.nii,8,1,CT\n",
+        "Our scans\n\nPatient ID;Visit;File Name;Modality\n007;1;.\\a\\x.nii;ct\n007;1;../y.nii;pet\n8;1;gone.nii;CT",
+        "subject\tCT path\tPET\tlabel\n007\t{root}/a/x.nii\t../y.nii\tsick\n8\tgone.nii\tNA\twell\n",
+    ],
+)
+@pytest.mark.parametrize("key", [None, b"k" * 32])
+def test_manifests(tmp_path, make, release, table, key):
+    make(tmp_path, {"in/a/x.nii": b"", "y.nii": b"", "in/list.csv": table.format(root=tmp_path / "in")})
+    assert [
+        (s.path, s.patient, s.study, s.claimed, bool(s.unreadable)) for s in find_cohort(tmp_path / "in/list.csv").scans
+    ] == [
+        ("../y.nii", "007", "1", "PET", False),
+        ("a/x.nii", "007", "1", "CT", False),
+        ("gone.nii", "8", "1", "CT", True),
+    ]
+    paths, _ = release(tmp_path / "in/list.csv", tmp_path / "out", key)
+    assert all((tmp_path / "out" / path).resolve().is_relative_to(tmp_path / "out") for path in paths.values())
+    again = find_cohort(tmp_path / "out/manifest.csv").scans
+    assert sorted(scan.claimed for scan in again) == ["CT", "PET"]
+    assert len({(scan.patient, scan.study) for scan in again}) == 1
+
+
+def test_excel_manifest_with_absolute_paths(tmp_path, make):
+    make(tmp_path, ["far/ct.nii", "in/x.txt"])
+    book = openpyxl.Workbook()
+    book.active.append(["Patient", "Path"])
+    book.active.append([12, str(tmp_path / "far/ct.nii")])
+    book.save(tmp_path / "in/list.xlsx")
+    cohort = find_cohort(tmp_path / "in/list.xlsx")
+    assert [(cohort.root / s.path, s.patient, s.claimed) for s in cohort.scans] == [
+        (tmp_path / "far/ct.nii", "12", "CT")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("name,age\na,3", "needs the columns"),
+        ("path,patient\nct.nii,1\nct.nii,2", "lines 2 and 3"),
+        ("path,patient\nct.nii,", "line 2: the patient is empty"),
+        ("path,patient\ns3://bucket/ct.nii,1", "outside"),
+    ],
+)
+def test_bad_manifests(tmp_path, make, table, message):
+    with pytest.raises(PetveilError, match=message):
+        find_cohort(make(tmp_path, {"list.csv": table, "ct.nii": b""}) / "list.csv")
+
+
+def test_an_object_store_is_read_like_a_folder(tmp_path, make):
+    root = UPath(f"memory:///{tmp_path.name}/in")
+    for path in ["p1/ct.nii", "p1/x.nii", "p1/._x.nii", "out/ct.nii"]:
+        (root / path).write_bytes(b"0")
+    (root / "p1/x.json").write_text('{"Modality": "PT"}')
+    scans = find_cohort(root, exclude=root / "out").scans
+    assert [(s.path, s.patient, s.claimed) for s in scans] == [("p1/ct.nii", "p1", "CT"), ("p1/x.nii", "p1", "PET")]
+    (root / "p1/ct.nii").write_bytes(b"00")
+    assert find_cohort(root / "p1/ct.nii").scans[0].stamp != scans[0].stamp
+
+
+def test_finding_a_cohort_loads_no_heavy_library():
+    code = "import sys, petveil.storage.cohort; assert not {'numpy', 'nibabel', 'openpyxl'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", code], check=True)

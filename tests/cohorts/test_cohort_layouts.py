@@ -1,0 +1,167 @@
+"""Each layout is read as its owner means it, and is read the same way once released under pseudonyms."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from petveil.errors import PetveilError
+from petveil.storage.cohort import find_cohort
+from petveil.storage.pseudonyms import load_key, released_paths
+
+CHANNELS = {"dataset.json": {"channel_names": {"0": "SUV", "1": "CT"}, "labels": {"background": 0, "Anna": 1}}}
+MANIFEST = {"manifest.csv": "path,patient,study,modality\nBob/a.nii.gz,=Anna,2003,PT\nb.nii.gz,=Anna,2003,ct"}
+# The layout, other files, and for each scan: path without .nii.gz | patient | study | claim
+CASES = {
+    "autopet": ("AutoPET", {}, """
+        FDG/PETCT_0a1b/01-02-2003-Anna  é/CT | PETCT_0a1b | 01-02-2003-Anna  é | CT
+        FDG/PETCT_0a1b/01-02-2003-Anna  é/CTres | PETCT_0a1b | 01-02-2003-Anna  é | CT
+        FDG/PETCT_0a1b/01-02-2003-Anna  é/SEG | PETCT_0a1b | 01-02-2003-Anna  é | label
+        FDG/PETCT_0a1b/=<b>/SUV | PETCT_0a1b | =<b> | PET
+        FDG/PETCT_0c/=<b>/PET_Anna | PETCT_0c | =<b> | PET"""),
+    "bids": ("BIDS", {}, """
+        sub-Anna/ses-2003/pet/sub-Anna_ses-2003_trc-FDG_rec-Anna_run-2003_pet | sub-Anna | ses-2003 | PET
+        sub-Anna/ses-2003/ct/sub-Anna_ses-2003_ct | sub-Anna | ses-2003 | CT
+        sub-Anna/ses-b/anat/sub-Anna_ses-b_UNIT1 | sub-Anna | ses-b | MR
+        derivatives/Anna/sub-Anna/ses-b/pet/sub-Anna_ses-b_desc-Bob_mask | sub-Anna | ses-b | label
+        sub-Bob/anat/sub-Bob_Anna-Bob_CT2 | sub-Bob | | CT"""),
+    "two bids sets": ("BIDS", {}, """
+        Anna/sub-01/pet/sub-01_pet | Anna/sub-01 | | PET
+        Bob/sub-01/pet/sub-01_pet | Bob/sub-01 | | PET"""),
+    "nnunet": ("nnU-Net", CHANNELS, """
+        imagesTr/Anna_1_0000 | Anna_1 | | PET
+        imagesTr/Anna_1_0001 | Anna_1 | | CT
+        labelsTr/Anna_1 | Anna_1 | | label
+        imagesTs/Anna_1_0001 | Ts/Anna_1 | | CT
+        imagesTr/fdg_0a1b2c_01-02-2003-PET-CT Anna_0000 | fdg_0a1b2c | 01-02-2003-PET-CT Anna | PET
+        imagesTr/psma_0a1b2c_2003-01-02_0001 | psma_0a1b2c | 2003-01-02 | CT
+        imagesTr/psma_0a1b2c_2003-05-06_0001 | psma_0a1b2c | 2003-05-06 | CT"""),
+    "decathlon": ("nnU-Net", {"dataset.json": {"modality": {"0": "CT"}}}, """
+        imagesTr/Anna_0000 | Anna_0000 | | CT
+        imagesTr/Anna_0001 | Anna_0001 | | CT
+        labelsTr/Anna_0001 | Anna_0001 | | label"""),
+    "flat": ("folder", {"Bob.json": {"Modality": "PT"}}, """
+        P01_CT | P01 | | CT
+        p01-pet | P01 | | PET
+        p01_pet_lesion_mask | P01 | | label
+        PT_02_ct | PT_02 | | CT
+        Anna__PT | Anna | | PET
+        ct03 | 03 | | CT
+        03pet | 03 | | PET
+        Bob | Bob | | PET
+        PET-CT_Bobt1_ct | Bobt1 | | CT
+        p04_2003-01-02_ct | p04 | 2003-01-02 | CT
+        p04_2003-01-02_suv | p04 | 2003-01-02 | PET
+        p04_followup_ct | p04 | followup | CT"""),
+    "by modality": ("folder", {}, """
+        CT/Anna | Anna | | CT
+        pet/Anna | Anna | | PET
+        labels/Anna_ct | Anna | | label
+        pet/Bob | Bob | | PET"""),
+    "folders": ("folder", {}, """
+        Anna/ct | Anna | | CT
+        Anna/Anna_pet | Anna | | PET
+        Bob/first/ct/image | Bob | first | CT
+        Bob/first/pet/image | Bob | first | PET
+        Bob/second/CT | Bob | second | CT
+        p7/p7_CT_thin_2 | p7 | | CT
+        p7/p7_PET_late_3 | p7 | | PET
+        p8/20030102_ct | p8 | 20030102 | CT
+        p8/20030506_pet | p8 | 20030506 | PET
+        p9/a_ct | p9 | a | CT
+        p9/a_pet | p9 | a | PET
+        p9/b_ct | p9 | b | CT"""),
+    "groups are not patients": ("folder", {}, """
+        site1/Anna/ct | site1/Anna | | CT
+        site2/Anna/pet | site2/Anna | | PET
+        lymphoma/Anna_ct | lymphoma/Anna | | CT
+        lymphoma/Bob_pet | lymphoma/Bob | | PET
+        melanoma/p1/ct | melanoma/p1 | | CT
+        trial/baseline/p1_ct | trial/p1 | baseline | CT
+        trial/baseline/p2_pet | trial/p2 | baseline | PET
+        baseline/p3/ct | p3 | baseline | CT
+        followup/p3_ct | p3 | followup | CT"""),
+    "unpacked archive": ("folder", {}, """
+        upload/Anna/ct | upload/Anna | | CT
+        upload/Bob/pet | upload/Bob | | PET"""),
+    "one study": ("folder", {}, """
+        CT | in | | CT
+        PT | in | | PET"""),
+    "manifest": ("manifest", MANIFEST, """
+        Bob/a | =Anna | 2003 | PET
+        b | =Anna | 2003 | CT
+        unlisted_ct | unlisted | | CT"""),
+}  # fmt: skip
+
+
+def expected(table):
+    rows = [[cell.strip() for cell in line.split("|")] for line in table.strip().splitlines()]
+    return {f"{path}.nii.gz": tuple(rest) for path, *rest in rows}
+
+
+def assert_read_alike(paths, out):
+    again = {scan.path: scan for scan in find_cohort(out).scans}
+    assert len(again) == len(paths)
+    for names in (lambda scan: scan.patient, lambda scan: (scan.patient, scan.study)):
+        links = {(names(scan), names(again[path])) for scan, path in paths.items()}
+        assert len(links) == len({old for old, _ in links}) == len({new for _, new in links})
+    assert {path: scan.claimed for scan, path in paths.items()} == {path: again[path].claimed for path in again}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_layout_before_and_after_release(case, tmp_path, make, release):
+    layout, others, table = CASES[case]
+    root = make(tmp_path / "in", dict.fromkeys(expected(table), b"") | others)
+    cohort = find_cohort(root)
+    assert {scan.path: (scan.patient, scan.study, scan.claimed) for scan in cohort.scans} == expected(table)
+    assert (cohort.layout, cohort.others) == (layout, sorted(others))
+
+    paths, extra = release(root, tmp_path / "out")
+    assert_read_alike(paths, tmp_path / "out")
+    assert find_cohort(tmp_path / "out").layout == layout
+    assert not re.search(r"Anna|Bob|\b2003|_2003", str([*paths.values(), extra.files]))
+
+    paths, _ = release(root, tmp_path / "kept", key=None)
+    assert all(scan.path == path for scan, path in paths.items())
+    assert_read_alike(paths, tmp_path / "kept")
+
+
+WORDS = st.sampled_from("ct PET pt t1 mask res Anna Bob p1 P1 p2 baseline 20030102 site1 images 7 ct7 é body".split())  # noqa: SIM905
+NAMES = st.builds(str.join, st.sampled_from(["_", "-", " ", "__"]), st.lists(WORDS, min_size=1, max_size=3))
+
+
+@given(st.lists(st.lists(NAMES, min_size=1, max_size=4).map("/".join), min_size=1, max_size=12))
+def test_any_loose_folder_is_read_alike_after_release(tmp_path_factory, make, release, stems):
+    folder = tmp_path_factory.mktemp("loose")
+    paths, _ = release(make(folder / "in", [f"{stem}.nii" for stem in stems]), folder / "out")
+    assert_read_alike(paths, folder / "out")
+    assert not re.search("Anna|Bob|20030102|é", " ".join(paths.values()))
+
+
+def test_images_folder_as_the_cohort(tmp_path, make, release):
+    make(tmp_path / "in", {"imagesTr/a_0000.nii.gz": b"", "imagesTr/a_0001.nii.gz": b""} | CHANNELS)
+    paths, _ = release(tmp_path / "in/imagesTr", tmp_path / "out")
+    assert [(scan.patient, scan.claimed) for scan in paths] == [("a", "PET"), ("a", "CT")]
+    assert_read_alike(paths, tmp_path / "out")
+
+
+def test_pseudonyms_depend_on_the_key_and_not_on_other_patients(tmp_path, make):
+    few = find_cohort(make(tmp_path, ["p2/visit1/ct.hdr", "p2/visit1/ct.img"]))
+    more = find_cohort(make(tmp_path, ["p1/visit1/ct.nii", "p3/visit1/ct.nii"]))
+    key = load_key(tmp_path / "key")
+    assert released_paths(few, key).items() < released_paths(more, load_key(tmp_path / "key")).items()
+    assert not set(released_paths(few, key).values()) & set(released_paths(few, load_key(tmp_path / "other")).values())
+    header, image = released_paths(few, key).values()
+    assert re.fullmatch(r"pat\w{12}/study\w{8}/ct\.hdr", header)
+    assert image == header.replace(".hdr", ".img")
+    assert len({path.split("/")[1] for path in released_paths(more, key).values()}) == 3
+    assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format": 1, "key": "ab"}', '{"format": 2}'])
+def test_a_damaged_key_is_never_replaced(tmp_path, content):
+    (tmp_path / "key").write_text(content)
+    with pytest.raises(PetveilError, match="restore it"):
+        load_key(tmp_path / "key")
+    assert (tmp_path / "key").read_text() == content
