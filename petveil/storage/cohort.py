@@ -4,9 +4,11 @@ import hashlib
 import json
 import posixpath
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from petveil.errors import PetveilError
@@ -14,7 +16,7 @@ from petveil.storage import cohort_table, file_kinds
 from petveil.storage.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending
 from petveil.storage.files import Location
 from petveil.storage.layouts import Place, place_files
-from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, list_files, look_up
+from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, is_folder, list_files, look_up
 from petveil.storage.tables import NoHeaderError
 from petveil.storage.words import claim_of, read_name
 
@@ -61,18 +63,29 @@ class _Image(NamedTuple):
 def find_cohort(where: Location, *, exclude: Location | None = None) -> Cohort:
     """The cohort in a folder, a manifest or one file. Nothing under `exclude` is listed."""
     try:
-        if where.is_dir():
-            root, layout, entries = where, None, list_files(where, exclude=exclude)
-            listed = _own_manifest(root, entries)
-        elif not where.exists():
-            raise PetveilError(f"{where}: there is no such file or folder")
-        elif where.suffix.lower() in (*file_kinds.TABLES, ".txt"):
-            root, layout, entries, listed = where.parent, "manifest", {}, cohort_table.read_cohort_table(where)
-        else:
-            root, layout, entries, listed = where.parent, "file", _with_relatives(where.parent, [where.name]), {}
-        entries |= _with_relatives(root, [path for path in listed if path not in entries])
-    except OSError as error:
-        raise PetveilError(f"{where}: cannot be read ({error.strerror or error})") from error
+        return _find(where, exclude)
+    except PetveilError:
+        raise
+    except Exception as error:
+        # An object store's client has errors of its own for missing credentials and dead connections.
+        if isinstance(where, Path) and not isinstance(error, OSError):
+            raise
+        raise PetveilError(f"{where}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
+
+
+def _find(where: Location, exclude: Location | None) -> Cohort:
+    try:
+        folder = is_folder(where)
+    except FileNotFoundError:
+        raise PetveilError(f"{where}: there is no such file or folder") from None
+    if folder:
+        root, layout, entries = where, None, list_files(where, exclude=exclude)
+        listed = _own_manifest(root, entries)
+    elif where.suffix.lower() in (*file_kinds.TABLES, ".txt"):
+        root, layout, entries, listed = where.parent, "manifest", {}, cohort_table.read_cohort_table(where)
+    else:
+        root, layout, entries, listed = where.parent, "file", _with_relatives(where.parent, [where.name]), {}
+    entries |= _with_relatives(root, [path for path in listed if path not in entries])
 
     images, others = _sort_files(root, entries)
     if all(image.unreadable == file_kinds.UNKNOWN for image in images.values()):
@@ -93,8 +106,16 @@ def read_json(path: Location) -> Any:
     try:
         with path.open("rb") as file:
             return json.loads(file.read(LARGEST_JSON))
-    except (OSError, ValueError, RecursionError):
+    except (FileNotFoundError, PermissionError, IsADirectoryError, ValueError, RecursionError):
         return None
+
+
+def read_jsons(root: Location, paths: Iterable[str]) -> dict[str, Any]:
+    wanted = set(paths)
+    if isinstance(root, Path):
+        return {path: read_json(root / path) for path in wanted}
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return dict(zip(wanted, pool.map(lambda path: read_json(root / path), wanted), strict=True))
 
 
 def _own_manifest(root: Location, entries: dict[str, Entry]) -> dict[str, Place]:
@@ -190,9 +211,8 @@ def _scan_files(
     by_stem = {path[:-5]: path for path in others if path[-5:].lower() == ".json"}
     sidecars = {path: by_stem.get(split_ending(path)[0]) for path in images} if by_stem else {}
     silent = {path: file for path, file in sidecars.items() if file and not places[path].claimed}
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        read = dict(zip(silent, pool.map(lambda file: read_json(root / file), silent.values()), strict=True))
-    said = {path: claim_of(content.get("Modality")) for path, content in read.items() if isinstance(content, dict)}
+    read = read_jsons(root, silent.values())
+    said = {path: claim_of(read[file].get("Modality")) for path, file in silent.items() if isinstance(read[file], dict)}
 
     scans = []
     for path in sorted(images):

@@ -1,6 +1,7 @@
 """Read a manifest: a table that lists a cohort's files, with their patients and studies."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -57,19 +58,22 @@ def _is_header(columns: list[str]) -> bool:
     return bool(has_files and _column(columns, "patient") is not None) or {"CT", "PET"} <= kinds
 
 
+def _is_path(cell: str) -> bool:
+    return cell.lower() not in NOT_GIVEN and bool(re.search(r"[/\\]|\.[A-Za-z]+$", cell))
+
+
 def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place]]:
     at = {role: _column(read.columns, role) for role in SPELLINGS}
     # A column named `label` or `suv` may hold a diagnosis or a number.
     files: dict[int, str | None] = {
         column: claim
         for column, claim in _wide_columns(read.columns).items()
-        if any(
-            "/" in (cell := cells[column]) or cell.lower().endswith((".nii", ".gz", ".hdr")) for _, cells in read.rows
-        )
+        if any(_is_path(cells[column]) for _, cells in read.rows)
     }
     if at["path"] is not None:
         files[at["path"]] = None
     visits: dict[str, int] = {}
+    spellings: dict[str, str] = {}
     for line, cells in read.rows:
         if [cell.casefold() for cell in cells] == [title.casefold() for title in read.titles]:
             continue
@@ -77,7 +81,7 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
         named = {column: cells[column] for column in files if cells[column].lower() not in NOT_GIVEN}
         if not named:
             continue
-        patient, study = given["patient"], given["study"]
+        patient, study = (spellings.setdefault(given[role].casefold(), given[role]) for role in ("patient", "study"))
         if at["patient"] is None:
             patient = posixpath.splitext(next(iter(named.values())).removesuffix(".gz"))[0]
         elif not patient:

@@ -7,16 +7,14 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 from petveil.storage import cohort_table, layouts, sidecars, vocabulary
-from petveil.storage.cohort import Cohort, ScanFile, beside, read_json
+from petveil.storage.cohort import Cohort, ScanFile, beside, read_json, read_jsons
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.files import Location, _cell
-from petveil.storage.listing import REQUESTS_AT_ONCE
 from petveil.storage.nnunet_description import describe_dataset
 from petveil.storage.pseudonyms import released_names
 
@@ -97,9 +95,7 @@ class _Builder:
     def scan_companions(self) -> dict[str, bytes]:
         """Each scan gets one sidecar, with what it inherits merged in."""
         sources = [self._applying(scan, ".json") for scan, _ in self._scans]
-        wanted = list({path for paths in sources for path in paths})
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            read = dict(zip(wanted, pool.map(lambda path: read_json(self._cohort.root / path), wanted), strict=True))
+        read = read_jsons(self._cohort.root, [path for paths in sources for path in paths])
         self.used |= read.keys()
         self.refused |= {path: "it is not a JSON object" for path in read if not isinstance(read[path], dict)}
         files = {}

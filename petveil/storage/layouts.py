@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.words import GROUP, PART, PATIENT, STUDY, claim_of, read_name
 
-AUTOPET = re.compile(r"(?:.*/)?(PETCT_[^/]+)/([^/]+)/[^/]+", re.IGNORECASE)
+AUTOPET = re.compile(r"(?:.*/)?(PETCT_[0-9a-f]+)/([^/]+)/[^/]+", re.IGNORECASE)
 BIDS = re.compile(r"(?:.*/)?(sub-[^/_]+)/(?:(ses-[^/_]+)/)?([^/]+/)?(\1_[^/]+)")
 NNUNET_FOLDER = re.compile(r"(images|labels)(T[rs])", re.IGNORECASE)
 NNUNET = re.compile(rf"(.*/|){NNUNET_FOLDER.pattern}/([^/]+)", re.IGNORECASE)
@@ -37,12 +37,23 @@ def place_files(paths: Iterable[str], *, root_name: str, read_json: Callable[[st
             cases[path] = match
         elif match := BIDS.fullmatch(path):
             places[path] = _bids(path[: match.start(1)], *match.groups(default=""))
-        elif match := AUTOPET.fullmatch(path):
+        elif match := match_autopet(path):
             places[path] = Place("AutoPET", match[1], match[2], read_name(_stem(path)).claim)
         else:
             loose.append(path)
     up = "../" if NNUNET_FOLDER.fullmatch(root_name) else ""
     return places | _nnunet(cases, lambda folder: read_json(f"{up}{folder}dataset.json")) | _loose(loose, root_name)
+
+
+def match_autopet(path: str) -> re.Match[str] | None:
+    """Not `PETCT_01/ct/` or `PETCT_2020/p01/`, whose second folder is no study."""
+    match = AUTOPET.fullmatch(path)
+    return match if match and _names_a_study(match[2]) else None
+
+
+@lru_cache(maxsize=64)
+def _names_a_study(folder: str) -> bool:
+    return bool(read_name(folder).identity) and not PATIENT.fullmatch(folder)
 
 
 def nnunet_path(path: str, root_name: str) -> str:

@@ -31,6 +31,14 @@ class Entry(NamedTuple):
     fault: str | None = None
 
 
+def is_folder(where: Location) -> bool:
+    """Unlike `is_dir`, this passes on why a place cannot be reached, and trusts no earlier listing."""
+    if isinstance(where, Path):
+        return stat.S_ISDIR(where.stat().st_mode)
+    where.fs.invalidate_cache()
+    return where.fs.info(where.path)["type"] == "directory"
+
+
 def list_files(root: Location, *, exclude: Location | None = None) -> dict[str, Entry]:
     """Every file under `root`, by relative path. A folder that cannot be listed is an entry with a fault."""
     return _walk(root, exclude) if isinstance(root, Path) else _list_objects(root, exclude)

@@ -5,6 +5,7 @@ from typing import Any
 from petveil.storage import vocabulary
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.layouts import CHANNEL, channel_names
+from petveil.storage.tables import cell_text
 from petveil.storage.words import claim_of
 
 READERS = ("SimpleITKIO", "SimpleITKIOWithReorient", "NibabelIO", "NibabelIOWithReorient")
@@ -59,7 +60,7 @@ def _label(name: Any, number: int) -> str:
 
 def _label_value(value: Any) -> Any:
     """A label's number or a region's numbers, or None."""
-    texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+    texts = [cell_text(item) for item in (value if isinstance(value, list) else [value])]
     if not all(text.isdecimal() and len(text) <= 5 and int(text) <= LARGEST_LABEL for text in texts):
         return None
     return list(map(int, texts)) if isinstance(value, list) else int(texts[0])

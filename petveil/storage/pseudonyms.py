@@ -104,7 +104,7 @@ class _Renamer:
             return "/".join([*map(self._shared_folder, folders[:-1]), folders[-1], self._case(name)])
         if found := layouts.BIDS.fullmatch(source):
             return self._bids(source[: found.start(1)].split("/")[:-1], found[3], name)
-        if layouts.AUTOPET.fullmatch(source):
+        if layouts.match_autopet(source):
             own = [f"PETCT_{self.patient}", f"study{self.study}", self._name(name)]
             return "/".join([*map(self._shared_folder, folders[:-2]), *own])
         return self._loose(folders, name)
@@ -182,4 +182,5 @@ class _Renamer:
             else:
                 renamed.append("_".join(rename_pieces(folder)) if read.claim else rename(folder))
         pieces = rename_pieces(name)
-        return "/".join([*renamed, "_".join([*marks, *pieces]) or self._part(name)])
+        after = next((at + 1 for at, piece in enumerate(pieces) if self.patient in piece), 0)
+        return "/".join([*renamed, "_".join([*pieces[:after], *marks, *pieces[after:]]) or self._part(name)])

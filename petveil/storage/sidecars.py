@@ -1,5 +1,6 @@
 """Rebuild a JSON sidecar from an allow-list of keys and values, and name what else it held."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ SINCE_TIME_ZERO = (
     *("ScanStart", "InjectionStart", "InjectionEnd", "InfusionStart"),
     *("FrameTimesStart", "FrameReferenceTime", "ImageDecayCorrectionTime"),
 )
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,3})(\.[0-9]+)?")
 _CLOCK = re.compile(r"([01]?[0-9]|2[0-3]):?([0-5][0-9]):?([0-5][0-9])(\.[0-9]*)?")
 
 
@@ -85,9 +87,8 @@ NEUTRAL_WHEN_REFUSED = frozenset(
 def scrub(content: dict[str, Any]) -> dict[str, Any]:
     """The allowed keys whose values pass their checks, with times of day counted from the earliest."""
     clean = _relative_clocks(content)
-    for key, value in _since_first_event(content).items():
-        if key not in ALLOWED:
-            continue
+    allowed = {key: _as_numbers(value) for key, value in content.items() if key in ALLOWED}
+    for key, value in _since_first_event(allowed).items():
         check = ALLOWED[key]
         if all(map(check, value)) if isinstance(value, list) else check(value):
             clean[key] = value
@@ -104,12 +105,21 @@ def hidden_keys(sidecar: Location) -> list[str]:
     if not isinstance(content, dict):
         return ["a sidecar that is not a JSON object"]
     clean = scrub(content)
-    hidden = [key for key, value in content.items() if key not in clean or clean[key] != value]
+    hidden = [key for key, value in content.items() if key not in clean or clean[key] != _as_numbers(value)]
     named = sorted(
         key for key in hidden if key in ALLOWED or key in CLOCK_KEYS or vocabulary.NAMEABLE_KEYS.fullmatch(key)
     )
     rest = len(hidden) - len(named)
     return [*named, f"{rest} other key{'s' * (rest > 1)}"] if rest else named
+
+
+def _as_numbers(value: Any) -> Any:
+    """Numbers that were saved as text, short enough to be no date or record number."""
+
+    def convert(item: Any) -> Any:
+        return json.loads(item) if isinstance(item, str) and _NUMBER.fullmatch(item) else item
+
+    return list(map(convert, value)) if isinstance(value, list) else convert(value)
 
 
 def _relative_clocks(content: dict[str, Any]) -> dict[str, Any]:

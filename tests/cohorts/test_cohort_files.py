@@ -80,8 +80,8 @@ def test_a_cohort_without_images_stops_the_run(tmp_path, make, files):
     "table",
     [
         "path,patient,study,modality\na/x.nii,007,1,CT\n../y.nii,007,1,PT\ngone.nii,8,1,CT\n",
-        "Our scans\n\nPatient ID;Visit;File Name;Modality\n007;1;.\\a\\x.nii;ct\n007;1;../y.nii;pet\n8;1;gone.nii;CT",
-        "subject\tCT path\tPET\tlabel\n007\t{root}/a/x.nii\t../y.nii\tsick\n8\tgone.nii\tNA\twell\n",
+        "Our scans\n\nPatient ID;Visit;File Name;Modality\n007;1;.\\a\\x.nii;ct\n007;1;../y.nii;Pet\n8;1;gone.nii;CT",
+        "subject\tCT path\tPET\tlabel\n007\t{root}/a/x.nii\t../y.nii\tsick\n8\tgone.nii\tNA\tn/a\n",
     ],
 )
 @pytest.mark.parametrize("key", [None, b"k" * 32])

@@ -85,6 +85,10 @@ CASES = {
     "unpacked archive": ("folder", {}, """
         upload/Anna/ct | upload/Anna | | CT
         upload/Bob/pet | upload/Bob | | PET"""),
+    "almost autopet": ("folder", {}, """
+        PETCT_01/ct/image | PETCT_01 | | CT
+        PETCT_01/pet/image | PETCT_01 | | PET
+        baseline/p2_ct | p2 | baseline | CT"""),
     "one study": ("folder", {}, """
         CT | in | | CT
         PT | in | | PET"""),

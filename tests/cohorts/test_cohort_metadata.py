@@ -45,6 +45,10 @@ def test_numbers_that_are_dates_or_not_json_are_dropped():
     assert scrub({"EchoTime": 20030102, "FlipAngle": float("nan"), "KVP": True, "SliceTiming": [0, 1e999]}) == {}
 
 
+def test_short_numbers_saved_as_text_are_kept():
+    assert scrub({"EchoTime": "0.03", "FrameDuration": ["120"]}) == {"EchoTime": 0.03, "FrameDuration": [120]}
+
+
 def test_times_of_day_become_gaps():
     across_midnight = {"AcquisitionTime": "00:20:05.25", "RadiopharmaceuticalStartTime": "233000.00"}
     assert scrub(across_midnight) == {"AcquisitionTime": "00:50:05", "RadiopharmaceuticalStartTime": "00:00:00"}
