@@ -1,1 +1,10 @@
+from . import readers as readers
+from .api import audit as audit
+from .api import deface as deface
+from .api import demo as demo
+from .api import forget as forget
+from .api import phantom as phantom
+from .api import status as status
+from .api import verify as verify
 from .errors import PetveilError as PetveilError
+from .pipeline.matching.landmarks import distance_matrix as distance_matrix

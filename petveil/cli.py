@@ -1,14 +1,177 @@
 """The commands. Each imports its work when called, so that --help stays quick."""
 
+import json
 import sys
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from petveil import cli_readers
+from petveil import api, cli_collect, cli_readers, cli_serve
 from petveil.errors import PetveilError
+from petveil.report import console
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help="Find, measure and remove the faces in a PET/CT cohort; run and size reader studies.\n\n"
+    "Exit status: 0 done; 1 finished, but some scan is unassessed or withheld; 2 could not start or go on.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+cli_readers.app.add_typer(cli_collect.app)
 app.add_typer(cli_readers.app, name="readers")
+app.add_typer(cli_serve.app)
+
+Cohort = Annotated[str, typer.Argument(help="A folder of NIfTI scans, a manifest, or one file; local or s3://.")]
+Out = Annotated[str, typer.Option(help="The folder for the results; local or s3://.", metavar="DIR")]
+Results = Annotated[str, typer.Argument(help="The folder that --out named.", metavar="DIR")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
+Workers = Annotated[int | None, typer.Option(help="Local worker processes; by default one a core.", metavar="N")]
+Scheduler = Annotated[str | None, typer.Option(help="Use this Dask scheduler's workers.", metavar="ADDRESS")]
+OnlyFailed = Annotated[bool, typer.Option("--only-failed", help="Work only on patients who failed last time.")]
+Patients = Annotated[
+    list[str] | None, typer.Option("--patient", help="Redo this patient only; may be repeated.", metavar="ID")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the summary to stdout as JSON.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"petveil {version('petveil')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def audit(
+    cohort: Cohort,
+    out: Out,
+    matchers: Annotated[str | None, typer.Option(help="Any of surface,head,procrustes,icp,unaligned.")] = None,
+    denoise: Annotated[str | None, typer.Option(help="Any of none,classic,deep.")] = None,
+    config: Config = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    only_failed: OnlyFailed = False,
+    patients: Patients = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find which scans show a face, and how well each PET can be matched to its CT."""
+    summary = api.audit(
+        cohort,
+        out,
+        config=config,
+        workers=workers,
+        scheduler=scheduler,
+        only_failed=only_failed,
+        patients=patients or (),
+        matchers=matchers,
+        denoise=denoise,
+    )
+    _finish(summary, out, as_json)
+
+
+@app.command()
+def deface(
+    cohort: Cohort,
+    out: Out,
+    extent: Annotated[str | None, typer.Option(help="face (the default), or head to replace the scalp too.")] = None,
+    keep_names: Annotated[
+        bool, typer.Option("--keep-names", help="Keep paths as they are, without pseudonyms.")
+    ] = False,
+    key_file: Annotated[
+        str | None, typer.Option(help="The secret key for pseudonyms; by default DIR/pseudonyms.key.", metavar="FILE")
+    ] = None,
+    config: Config = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    only_failed: OnlyFailed = False,
+    patients: Patients = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a copy without faces to DIR/cohort, and prove by a second audit that it worked."""
+    summary = api.deface(
+        cohort,
+        out,
+        extent=extent,
+        keep_names=keep_names or None,
+        key_file=key_file,
+        config=config,
+        workers=workers,
+        scheduler=scheduler,
+        only_failed=only_failed,
+        patients=patients or (),
+    )
+    _finish(summary, out, as_json)
+
+
+@app.command()
+def verify(out: Results, as_json: AsJson = False) -> None:
+    """Check that DIR/cohort holds exactly the files that passed. Exits 1 if not."""
+    faults = api.verify(out)
+    print(json.dumps({"faults": faults}, indent=1) if as_json else console.verify_text(faults, out))
+    raise typer.Exit(1 if faults else 0)
+
+
+@app.command()
+def forget(
+    out: Results,
+    patient: Annotated[str, typer.Argument(help="The patient's name in scans.csv, or opaque id.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Let the next run take this patient in again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove all that was derived from one patient, and pass over their files from now on."""
+    removed = api.forget(out, patient, undo=undo)
+    print(json.dumps(removed, indent=1) if as_json else console.forget_text(removed))
+
+
+@app.command()
+def status(
+    out: Results,
+    patients: Annotated[
+        list[str] | None,
+        typer.Option("--patient", help="List this patient's files, by name or opaque id.", metavar="ID"),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every file, not only those that failed.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what is done, what failed and why; also during a run."""
+    found = api.status(out)
+    print(json.dumps(found, indent=1) if as_json else console.status_text(found, patients or [], everything))
+
+
+@app.command()
+def phantom(
+    folder: Annotated[str, typer.Argument(help="A new folder.", metavar="DIR")],
+    patients: int = 12,
+    seed: int = 0,
+    visits: Annotated[int, typer.Option(help="Studies for each patient.")] = 1,
+    whole_body: Annotated[bool, typer.Option("--whole-body", help="From the crown to the thighs.")] = False,
+    cut: Annotated[bool, typer.Option("--cut", help="End the scans between nose and brow.")] = False,
+    arms: Annotated[bool, typer.Option("--arms", help="Raise the arms beside the head.")] = False,
+) -> None:
+    """Write a synthetic PET/CT cohort."""
+    api.phantom(folder, patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms)
+    print(f"Wrote {patients} synthetic patients to {folder}")
+
+
+@app.command()
+def demo(out: Out = "petveil-demo", patients: int = 12, workers: Workers = None, as_json: AsJson = False) -> None:
+    """Make a small synthetic cohort, audit it, and say where the report is."""
+    print(f"Sculpting {patients} synthetic patients", file=sys.stderr)
+    _finish(api.demo(out, patients=patients, workers=workers), out, as_json)
+
+
+def _finish(summary: dict[str, Any], out: str, as_json: bool) -> None:
+    print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, out))
+    raise typer.Exit(1 if summary["verdicts"]["unassessed"] or summary.get("outcomes", {}).get("withheld") else 0)
 
 
 def main() -> None:

@@ -80,6 +80,10 @@ class Settings(BaseSettings):
     defacing: Defacing = Defacing()
     compute: Compute = Compute()
 
+    def shareable(self) -> dict[str, Any]:
+        """What shaped the results, without any path or address."""
+        return self.model_dump(mode="json", exclude={"compute": True, "settle_seconds": True, "defacing": {"key_file"}})
+
     @field_validator("denoise")
     @classmethod
     def _with_none(cls, denoisers: tuple[str, ...]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ class Tracker:
         self._stack = stack
         self._server: dict[str, Any] | None = None
         self._task: Any = None
+        self._in_flow = False
 
     def warm_up(self) -> None:
         """Start the temporary server, if one is needed, without waiting for it."""
@@ -40,10 +42,21 @@ class Tracker:
             self._server = self._stack.enter_context(_temporary_server())
 
     def flow(
-        self, name: str, body: Callable[[], Result], *, trouble: Callable[[Result], str | None] = lambda _: None
+        self,
+        name: str,
+        body: Callable[[], Result],
+        *,
+        trouble: Callable[[Result], str | None] = lambda _: None,
+        has_work: bool = True,
     ) -> Result:
-        """Run `body` as a flow, or as part of the flow that called us. It ends failed if `trouble` names any."""
+        """Run `body` as a flow, or as part of the flow that called us. It ends failed if `trouble` names any.
+
+        With no work and no one watching, it is not worth a server.
+        """
+        if not has_work and not self.is_watched:
+            return body()
         self.warm_up()
+        self._in_flow = True
         import prefect
         from prefect.context import FlowRunContext
         from prefect.states import Completed, Failed
@@ -58,7 +71,7 @@ class Tracker:
 
         with self._settings():
             self._check_server()
-            prefect.flow(run, name=name, persist_result=False)(return_state=True)
+            prefect.flow(name=name, persist_result=False)(run)(return_state=True)
             _flush()
         return outcome.result()
 
@@ -66,6 +79,8 @@ class Tracker:
         self, label: str, wait: Callable[[], Result], *, trouble: Callable[[Result], str | None] = lambda _: None
     ) -> Result:
         """Run `wait` as a task called `label`, which must hold no path or patient id."""
+        if not self._in_flow:
+            return wait()
         import prefect
         from prefect.cache_policies import NO_CACHE
         from prefect.states import Completed, Failed
@@ -77,10 +92,27 @@ class Tracker:
         self._outcome, self._trouble = _Outcome(wait), trouble
         # The store's receipts decide what reruns, so Prefect's cache is off.
         self._task = self._task or prefect.task(
-            run, name="step", task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False
-        )
+            name="step", task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False
+        )(run)
         self._task(label, return_state=True)
         return self._outcome.result()
+
+    def progress(self, description: str) -> Callable[[float], None]:
+        """A way to move a progress bar in Prefect's UI, from 0 to 1."""
+        if not (self.is_watched and self._in_flow):
+            return lambda _: None
+        from prefect.artifacts import create_progress_artifact, update_progress_artifact
+
+        artifact: Any = create_progress_artifact(0, description=description)
+        shown_at = 0.0
+
+        def show(share: float) -> None:
+            nonlocal shown_at
+            if share == 1 or time.monotonic() - shown_at > 3:
+                update_progress_artifact(artifact, 100 * share)
+                shown_at = time.monotonic()
+
+        return show
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
@@ -124,7 +156,7 @@ class _Outcome:
             self.value, self._error = self._work(), None
         except Exception as error:
             self._error = error
-            return f"Stopped by {type(error).__name__}. Run `petveil status` for the cause."
+            return f"Stopped by {type(error).__name__}. For an audit or a defacing, `petveil status` gives the cause."
         return None
 
     def result(self) -> Any:

@@ -23,6 +23,14 @@ Result = TypeVar("Result")
 FAULTS_THAT_MEAN_AN_OUTAGE = 30
 
 
+class JobError(ScanError):
+    """A job kept failing, or ran out of time. `public_cause` may be shown outside the output folder."""
+
+    def __init__(self, public_cause: str, detail: str = "") -> None:
+        super().__init__(public_cause + detail)
+        self.public_cause = public_cause
+
+
 @dataclass(order=True)
 class _Job:
     not_before: float
@@ -81,7 +89,7 @@ class Workers:
                     if self._dispatch(stack.enter_context(connect(self._compute, self.most))):
                         return
                 for remote in list(self._running):
-                    self._retry(self._running.pop(remote), "the connection to the Dask scheduler was lost")
+                    self._retry(self._running.pop(remote), Fault("the connection to the Dask scheduler was lost"))
         except Exception as error:
             self._fail_all(error)
 
@@ -136,7 +144,7 @@ class Workers:
         finally:
             remote.release()
         if isinstance(outcome, Fault):
-            self._retry(job, outcome.cause)
+            self._retry(job, outcome)
             return
         self._faults_in_a_row = 0
         if isinstance(outcome, ScanError):
@@ -152,20 +160,20 @@ class Workers:
         stuck = [worker for worker, keys in client.processing().items() if remote.key in keys]
         remote.cancel()
         job = self._running.pop(remote)
-        job.future.set_exception(ScanError(f"timed out after {job.timeout:g} s (compute.timeout_seconds)"))
+        job.future.set_exception(JobError(f"it timed out after {job.timeout:g} s (compute.timeout_seconds)"))
         with suppress(ValueError):  # raised for a worker that has no nanny
             client.restart_workers(stuck, timeout=60, raise_for_error=False)
 
-    def _retry(self, job: _Job, cause: str) -> None:
+    def _retry(self, job: _Job, fault: Fault) -> None:
         job.tries += 1
         self._faults_in_a_row += 1
         if job.tries > self._compute.retries:
-            job.future.set_exception(ScanError(f"{cause} (tried {job.tries} times)"))
+            job.future.set_exception(JobError(fault.cause, f"{fault.detail} (tried {job.tries} times)"))
         else:
             job.not_before = time.monotonic() + self._compute.retry_seconds * 4 ** (job.tries - 1)
             heapq.heappush(self._waiting, job)
         if self._faults_in_a_row >= FAULTS_THAT_MEAN_AN_OUTAGE:
-            raise PetveilError(f"stopped, since every task is failing: {cause}")
+            raise PetveilError(f"stopped, since every task is failing: {fault.cause}{fault.detail}")
 
     def _fail_all(self, error: Exception) -> None:
         for job in (*self._waiting, *self._running.values()):

@@ -1,18 +1,32 @@
 """Turn whatever goes wrong on a worker into a value that says whether trying again could help."""
 
 import errno
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from petveil.errors import PetveilError
 
+DISK_FULL = "the output's disk is full; free some space and run the same command again"
+
+
+@dataclass(frozen=True)
+class Later:
+    """A function named as `module:name`, so that only the worker pays for importing it."""
+
+    name: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        return pkgutil.resolve_name(self.name)(*arguments)
+
 
 @dataclass(frozen=True)
 class Fault:
-    """Something that may pass, such as a dropped connection."""
+    """Something that may pass, such as a dropped connection. `detail` can hold a path; `cause` never does."""
 
     cause: str
+    detail: str = ""
 
 
 class Sealed:
@@ -29,5 +43,5 @@ def attempt(function: Callable[..., Any], sealed: Sealed) -> Any:
         return error.with_traceback(None)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return PetveilError("the output's disk is full; free some space and run the same command again")
-        return Fault(f"{type(error).__name__}: {error}")
+            return PetveilError(DISK_FULL)
+        return Fault(f"it was stopped by {type(error).__name__}", f": {error}")

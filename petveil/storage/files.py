@@ -21,6 +21,11 @@ def locate(where: str | os.PathLike[str] | UPath) -> Location:
     return UPath(where) if "://" in str(where) else Path(str(where)).expanduser().resolve()
 
 
+def is_inside(path: Location, folder: Location) -> bool:
+    """Also true of the folder itself."""
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
+
+
 def make_folder(folder: Location, *, private: bool = True) -> None:
     """Object stores have no folders, so only local ones are made."""
     if isinstance(folder, Path) and not folder.is_dir():

@@ -1,0 +1,3 @@
+from petveil.cli import main
+
+main()

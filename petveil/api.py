@@ -1,0 +1,124 @@
+"""The commands' verbs, for Python. Each imports its work when called."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+Where = str | os.PathLike[str]
+
+
+def audit(
+    cohort: Where,
+    out: Where,
+    *,
+    config: Where | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    only_failed: bool = False,
+    patients: Sequence[str] = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Audit a cohort, write the results to `out`, and return what `summary.json` holds.
+
+    Further keywords are settings, as a TOML file would give them: `denoise=["classic"]`, `rendering={"size": 256}`.
+    """
+    from petveil.flows.audit import run_audit
+
+    return run_audit(*_arguments(cohort, out, config, workers, scheduler, only_failed, patients, settings))
+
+
+def deface(
+    cohort: Where,
+    out: Where,
+    *,
+    extent: str | None = None,
+    keep_names: bool | None = None,
+    key_file: Where | None = None,
+    config: Where | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    only_failed: bool = False,
+    patients: Sequence[str] = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write a copy without faces to `out/cohort`, audit it again, and return what `summary.json` holds."""
+    from petveil.flows.deface import run_deface
+    from petveil.settings import merged
+
+    defacing = {"extent": extent, "keep_names": keep_names, "key_file": key_file and str(key_file)}
+    settings = merged(settings, {"defacing": defacing})
+    return run_deface(*_arguments(cohort, out, config, workers, scheduler, only_failed, patients, settings))
+
+
+def verify(out: Where) -> list[str]:
+    """How `out/cohort` differs from what passed the second audit. Empty means not at all."""
+    from petveil.storage import manifest
+    from petveil.storage.files import locate
+
+    return manifest.verify(locate(out))
+
+
+def forget(out: Where, patient: str, *, undo: bool = False) -> dict[str, Any]:
+    """Remove all that was derived from a patient, given by name or opaque id, and pass over their files from now on."""
+    from petveil.stages.forget import forget_patient
+    from petveil.storage.files import locate
+
+    return forget_patient(locate(out), patient, undo=undo)
+
+
+def status(out: Where) -> dict[str, Any]:
+    """The latest run's state, and each file's state, verdict, reason and opaque patient id."""
+    from petveil.stages.status import read_status
+    from petveil.storage.files import locate
+
+    return read_status(locate(out))
+
+
+def phantom(
+    folder: Where,
+    *,
+    patients: int = 12,
+    seed: int = 0,
+    visits: int = 1,
+    whole_body: bool = False,
+    cut: bool = False,
+    arms: bool = False,
+) -> None:
+    """Write a synthetic PET/CT cohort in AutoPET's layout."""
+    from petveil.stages.phantom import write_phantoms
+    from petveil.storage.files import locate
+
+    write_phantoms(
+        locate(folder), patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms
+    )
+
+
+def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> dict[str, Any]:
+    """Write phantoms to `out/phantoms`, and audit them into `out`."""
+    from petveil.storage.files import locate, make_folder
+
+    make_folder(locate(out))
+    phantom(locate(out) / "phantoms", patients=patients)  # type: ignore[arg-type]
+    return audit(locate(out) / "phantoms", out, workers=workers)  # type: ignore[arg-type]
+
+
+def _arguments(
+    cohort: Where,
+    out: Where,
+    config: Where | None,
+    workers: int | None,
+    scheduler: str | None,
+    only_failed: bool,
+    patients: Sequence[str],
+    settings: dict[str, Any],
+) -> tuple[Any, Any, Any, Any]:
+    from petveil.errors import PetveilError
+    from petveil.flows.run import Choice
+    from petveil.settings import load_settings, merged
+    from petveil.storage.files import locate
+
+    if workers and scheduler:
+        raise PetveilError("give --workers or --scheduler, not both: a scheduler brings its own workers")
+    flags = merged(settings, {"compute": {"workers": workers, "scheduler": scheduler}})
+    choice = Choice(only_failed, (patients,) if isinstance(patients, str) else tuple(patients))
+    return locate(cohort), locate(out), load_settings(config, **flags), choice

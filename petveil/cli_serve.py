@@ -1,0 +1,5 @@
+"""The commands that run petveil as a service."""
+
+import typer
+
+app = typer.Typer()

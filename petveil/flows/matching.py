@@ -1,0 +1,102 @@
+"""Bring each distance matrix up to date across the workers, and rank its queries."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from petveil.flows.run import Run
+from petveil.stages.matrix import Tile, fill_tile, pack_block, rank_row
+from petveil.stages.plan import MATRIX_VERSION
+from petveil.stages.series import Entry, Match, Series, Side
+from petveil.storage.blocks import Block, plan_blocks
+from petveil.storage.store import Group, key_of
+
+
+def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:
+    """For each series, a match for each query. Only missing blocks, tiles and ranks are computed."""
+    blocks: dict[str, list[Block]] = {}
+    packing: list[Future[None]] = []
+    for one in series:
+        for side in (one.queries, one.gallery):
+            if side.name not in blocks:
+                blocks[side.name] = plan_blocks(run.store, side.name, [e.member for e in side.entries if e.member])
+                new = [block for block in blocks[side.name] if not block.is_stored]
+                packing += [run.workers.submit(pack_block, run.store, block, one.matcher) for block in new]
+    run.all_of("Packing faces into blocks", packing)
+
+    grids = [_tiles(run, one, blocks[one.queries.name], blocks[one.gallery.name]) for one in series]
+    wanted = [(tile, one.matcher) for one, grid in zip(series, grids, strict=True) for row in grid for tile in row]
+    stored = run.each(lambda job: job[0].group.receipt(job[0].key), wanted)
+    filling = [run.workers.submit(fill_tile, *job) for job, found in zip(wanted, stored, strict=True) if not found]
+    run.all_of("Matching", filling)
+    run.tiles_computed += len(filling)
+
+    ranking: list[Future[None]] = []
+    rows = [
+        _start_ranking(run, one, blocks[one.queries.name], blocks[one.gallery.name], grid, ranking)
+        for one, grid in zip(series, grids, strict=True)
+    ]
+    run.all_of("Ranking", ranking)
+    return [_matches(one, ranked) for one, ranked in zip(series, rows, strict=True)]
+
+
+def _tiles(run: Run, series: Series, queries: list[Block], gallery: list[Block]) -> list[list[Tile]]:
+    matrix = run.store.section("matrices", series.name)
+    grid = [
+        [Tile(matrix / f"{q.key}-{g.key}", key_of(MATRIX_VERSION, series.matcher), q.group, g.group) for g in gallery]
+        for q in queries
+    ]
+    matrix.keep_only([*(q.key for q in queries), *(tile.group.location.name for row in grid for tile in row)])
+    return grid
+
+
+def _start_ranking(
+    run: Run,
+    series: Series,
+    queries: list[Block],
+    gallery: list[Block],
+    grid: list[list[Tile]],
+    jobs: list[Future[None]],
+) -> list[tuple[Block, Group]]:
+    """A row's ranks lie beside its tiles, under the name of its block."""
+    if not gallery:
+        return []
+    entries = [*series.queries.entries, *series.gallery.entries]
+    patients = {name: number for number, name in enumerate(sorted({entry.patient for entry in entries}))}
+    studies = {name: number for number, name in enumerate(sorted({entry.study for entry in entries}))}
+
+    def labels(side: Side, blocks: list[Block]) -> list[tuple[int, int]]:
+        by_member = {entry.member: entry for entry in side.entries}
+        return [
+            (patients[by_member[m].patient], studies[by_member[m].study]) for block in blocks for m in block.members
+        ]
+
+    gallery_labels = labels(series.gallery, gallery)
+    gallery_key = key_of(MATRIX_VERSION, [block.key for block in gallery], gallery_labels)
+    rows = []
+    for block, tiles in zip(queries, grid, strict=True):
+        group, query_labels = run.store.root / "matrices" / series.name / block.key, labels(series.queries, [block])
+        key = key_of(gallery_key, query_labels)
+        if not group.receipt(key):
+            groups = [tile.group for tile in tiles]
+            jobs.append(
+                run.workers.submit(rank_row, group, key, groups, np.array(query_labels), np.array(gallery_labels))
+            )
+        rows.append((block, group))
+    return rows
+
+
+def _matches(series: Series, rows: list[tuple[Block, Group]]) -> list[Match]:
+    found: dict[Any, dict[str, Any]] = {}
+    for block, group in rows:
+        receipt = group.receipt()
+        assert receipt
+        found |= {m: {name: values[n] for name, values in receipt.facts.items()} for n, m in enumerate(block.members)}
+
+    def match_of(query: Entry) -> Match:
+        facts = found.get(query.member, {})
+        return Match(query, **{name: int(v) if v and name.startswith("rank") else v for name, v in facts.items()})
+
+    return list(map(match_of, series.queries.entries))

@@ -1,0 +1,112 @@
+"""All that is learnt from a scan's voxels, given a way to read them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from petveil.errors import ScanError
+from petveil.pipeline.faces.head import Head, find_head
+from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
+from petveil.pipeline.faces.search import OVERVIEW_MM
+from petveil.pipeline.faces.surface import DETAIL_MM, Skin
+from petveil.pipeline.grid import Box, Grid, Lattice, Pool
+from petveil.pipeline.native import load_native
+
+#: Gives the first slice and real values of each slab in a box, for every frame. No box means everything.
+ReadSlabs = Callable[[Box | None], Iterable[tuple[int, np.ndarray]]]
+SAMPLE_VOXELS = 150_000
+SHARP_MM, NOISY_MM = 1.0, 2.0
+
+
+@dataclass(frozen=True)
+class Source:
+    lattice: Lattice
+    read: ReadSlabs
+
+    def pooled(self, box: Box | None, size_mm: float, window: tuple[float, float], fill: float) -> Grid:
+        pool = Pool(self.lattice.cropped(box) if box else self.lattice, size_mm, window=window, fill=fill)
+        for start, values in self.read(box):
+            pool.add(start, values)
+        return pool.result()
+
+    def skin(self, around: np.ndarray, modality: str, levels: Levels, sigma_mm: float | None = None) -> Skin:
+        """Values far above soft tissue are clipped, or bone and brain would push the skin outwards."""
+        box = self.lattice.box_around(around)
+        if any(part.start >= part.stop for part in box):
+            return Skin(Grid(np.full((1, 1, 1), np.nan, np.float32), np.eye(4)), levels.skin)
+        sharp = modality in ("CT", "label")
+        top = levels.tissue if sharp else levels.air + 2.5 * (levels.tissue - levels.air)
+        detail = self.pooled(box, DETAIL_MM, (levels.air, top), levels.air)
+        return Skin(detail.smoothed((SHARP_MM if sharp else NOISY_MM) if sigma_mm is None else sigma_mm), levels.skin)
+
+
+class Glance:
+    """What one pass over a scan gathers: its overview, and some of its rows as they are. Frames are averaged."""
+
+    def __init__(self, lattice: Lattice, frames: int = 1) -> None:
+        self.pool = Pool(lattice, OVERVIEW_MM)
+        self.rows: list[np.ndarray] = []
+        self._stride = max(1, int(np.prod(lattice.shape)) * frames // SAMPLE_VOXELS) | 1
+
+    def add(self, start: int, values: np.ndarray) -> None:
+        self.pool.add(start, values)
+        self.rows.append(values.reshape(-1, values.shape[2])[len(self.rows) % self._stride :: self._stride].copy())
+
+
+@dataclass(frozen=True)
+class Examination:
+    modality: str
+    levels: Levels
+    overview: Grid
+    head: Head | None
+    is_blank: bool = False
+
+
+def examine(source: Source, claimed: str | None, glance: Glance | None = None) -> Examination:
+    if glance is None:
+        glance = Glance(source.lattice)
+        for start, values in source.read(None):
+            glance.add(start, values)
+    overview = glance.pool.result()
+    modality = recognise(np.concatenate(glance.rows), overview, claimed)
+    if overview.values.min() == overview.values.max():
+        if not _is_blank(source):
+            raise ScanError("it is too small, or its values too strange, to show anything; look at it")
+        return Examination(modality, Levels(0, 1), overview, None, is_blank=True)
+    if modality == "CT" and glance.pool.met_gaps:
+        overview = source.pooled(None, OVERVIEW_MM, (-1024, 1e30), AIR_HU)
+    elif modality == "label" and overview.values.max() > 0:
+        overview = overview if _is_binary(glance, overview) else source.pooled(None, OVERVIEW_MM, (0, 1), 0)
+    levels = estimate_levels(overview, modality)
+    head = find_head(overview, levels, modality, lambda around: source.skin(around, modality, levels))
+    return Examination(modality, levels, overview, head)
+
+
+def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:
+    """The scan's thickness from the front and from the side, next to each other, for a person to check."""
+    cv2 = load_native("cv2")
+    tissue = overview.values > levels.skin
+    picture = np.zeros((size, 2 * size), np.uint8)
+    extent = overview.lattice.extent
+    for half, (through, across) in enumerate(((1, 2), (2, 1))):
+        thickness = np.sqrt(tissue.sum(through, dtype=np.float32))[::-1, ::-1]
+        width, height = (max(1, round(size * extent[axis] / extent.max())) for axis in (across, 0))
+        shades = cv2.resize(
+            30 + 225 * thickness / max(thickness.max(), 1), (width, height), interpolation=cv2.INTER_LINEAR
+        )
+        top, left = (size - height) // 2, half * size + (size - width) // 2
+        picture[top : top + height, left : left + width] = shades
+    return picture
+
+
+def _is_binary(glance: Glance, overview: Grid) -> bool:
+    return bool(overview.values.max() <= 1 and all(np.nanmax(rows, initial=0) <= 1 for rows in glance.rows))
+
+
+def _is_blank(source: Source) -> bool:
+    """Every voxel is checked, since blocks' means could hide something."""
+    found: set[float] = set()
+    for _, values in source.read(None):
+        found |= {float(values.min()), float(values.max())}
+    return len(found) == 1 and bool(np.isfinite(list(found)).all())

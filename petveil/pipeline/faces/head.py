@@ -1,0 +1,135 @@
+"""Decide whether a scan holds a head, and where its face is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from petveil.errors import ScanError
+from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.sculpt import rotation
+from petveil.pipeline.faces.search import Candidate, Search
+from petveil.pipeline.faces.surface import (
+    BURIED,
+    HEAD_BOX,
+    OUT_OF_VIEW,
+    Skin,
+    fit_head,
+    relief_match,
+    size_of,
+    tissue_level,
+    turned,
+)
+from petveil.pipeline.faces.template import CENTRE, face_rays
+from petveil.pipeline.grid import Grid, transform
+
+#: Gives the smoothed skin around some world points.
+ReadSkin = Callable[[np.ndarray], Skin]
+#: A field of view shorter than this could lie wholly within a head, or show only a patch of its face.
+SHORTEST_VIEW_MM = 90
+
+
+@dataclass(frozen=True)
+class Head:
+    """`pose` takes the average head to this one. The other numbers are shares, from 0 to 1."""
+
+    pose: np.ndarray
+    skin: Skin
+    outline: Candidate
+    closeness: float
+    likeness: float
+    relief_in_view: float
+    out_of_view: float = 0
+    covered: float = 0
+
+    @property
+    def shows_face(self) -> bool:
+        """The less of a face or of a head is in view, the closer its likeness must be."""
+        needed = max(
+            np.interp(self.relief_in_view, [0.1, 0.7], [0.78, 0.52]),
+            np.interp(self.outline.score + 0.1 * self.outline.seated, [0.2, 0.3], [0.7, 0.52]),
+        )
+        plausible = self.outline.is_head and 0.55 < size_of(self.pose) < 1.25
+        return bool(plausible and self.relief_in_view > 0.08 and self.likeness > needed and self.closeness > 0.62)
+
+    @property
+    def merit(self) -> float:
+        relief = max(self.likeness, 0) ** 2 * self.relief_in_view**0.25
+        upright = self.pose[2, 2] / size_of(self.pose)
+        outline = self.outline.score + 0.15 * self.outline.is_head + 0.1 * self.outline.seated
+        return outline + 0.5 * relief + 0.2 * self.closeness + 0.03 * upright
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        return self.shows_face and self.merit > 0.85
+
+
+def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin) -> Head | None:
+    """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
+    search = Search(overview, levels.skin)
+    heads = _fitted(search.upright(), read_skin, most=2)
+    if not any(head.is_beyond_doubt for head in heads):
+        heads += _fitted(search.any_way_up(), read_skin, most=4)
+    if not any(head.outline.is_head or (head.likeness > 0.78 and head.relief_in_view > 0.4) for head in heads):
+        _check_enough_is_shown(overview, search, modality)
+        return None
+    head = max(heads, key=lambda head: head.merit)
+    if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
+        # The face's own uptake sets its skin level better than the whole body's does.
+        level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
+        head = _fit(Skin(head.skin.grid, float(level)), head.pose, head.outline)
+    return _with_obstacles(head, search.solid)
+
+
+def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int) -> list[Head]:
+    likely = [
+        candidate
+        for candidate in candidates
+        if candidate.is_head or (candidate.score > 0.08 and not candidate.crown < 0.2)
+    ]
+    heads: list[Head] = []
+    for candidate in sorted(likely, key=lambda candidate: not candidate.is_head)[:most]:
+        skin = read_skin(transform(candidate.pose, HEAD_BOX))
+        heads.append(_fit(skin, candidate.pose, candidate))
+        if not (heads[-1].is_beyond_doubt and heads[-1].likeness > 0.7):
+            heads.append(_fit(skin, _toward_the_face(skin, heads[-1].pose), candidate))
+        if any(head.is_beyond_doubt for head in heads):
+            break
+    return heads
+
+
+def _fit(skin: Skin, pose: np.ndarray, outline: Candidate) -> Head:
+    pose, closeness = fit_head(skin, pose)
+    return Head(pose, skin, outline, closeness, *relief_match(skin.probe(pose, face_rays())[0]))
+
+
+def _toward_the_face(skin: Skin, pose: np.ndarray) -> np.ndarray:
+    """A round head fits at many turns, so look about for the one at which eyes and nose line up."""
+    turns = [turned(pose, rotation((pitch, 0, yaw))) for pitch in range(-32, 33, 8) for yaw in range(-14, 15, 7)]
+    matches = [relief_match(skin.probe(turn, face_rays())[0]) for turn in turns]
+    return turns[int(np.argmax([likeness * in_view**0.25 for likeness, in_view in matches]))]
+
+
+def _with_obstacles(head: Head, solid: Grid) -> Head:
+    rays = face_rays()[np.abs(face_rays().points[:, 0]) < 45]
+    radii, met = head.skin.probe(head.pose, rays)
+    ahead = CENTRE + rays.directions[:, None] * (rays.radii[:, None] + np.arange(24, 110, 8))[..., None]
+    blocked = (solid.at(transform(head.pose, ahead)) > 0.5).any(1) & np.isfinite(radii)
+    return replace(
+        head, out_of_view=float((met == OUT_OF_VIEW).mean()), covered=float((blocked | (met == BURIED)).mean())
+    )
+
+
+def _check_enough_is_shown(overview: Grid, search: Search, modality: str) -> None:
+    filled = search.solid.values > 0
+    if modality == "label":
+        # A mask of a few small blobs outlines nothing; one that fills a small view may be a crop of anything.
+        if filled.mean() < 0.2:
+            return
+    elif filled.sum() > 0.9 * np.count_nonzero(overview.values) and (modality == "CT" or filled.mean() > 0.5):
+        raise ScanError("it shows next to no skin, so it may be a crop from inside a head; look at it")
+    elif filled.sum() * overview.lattice.voxel_ml < 100:
+        raise ScanError("no body could be told from its background; look at it, and check its voxel size")
+    if overview.lattice.extent.min() < SHORTEST_VIEW_MM:
+        sizes = " × ".join(f"{length:.0f}" for length in overview.lattice.extent[::-1])
+        raise ScanError(f"its field of view ({sizes} mm) is too small to rule out a face; look at it")

@@ -1,0 +1,95 @@
+"""Tell the kind of image from its voxels, and the value at which its skin lies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petveil.pipeline.grid import Grid
+
+AIR_HU, SOFT_TISSUE_HU = -1000.0, 40.0
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The values of air and of soft tissue. The skin lies halfway."""
+
+    air: float
+    tissue: float
+
+    @property
+    def skin(self) -> float:
+        return (self.air + self.tissue) / 2
+
+
+def recognise(rows: np.ndarray, overview: Grid, claimed: str | None) -> str:
+    """`CT`, `PET`, `MR`, `label` or `unknown`, from sample rows of voxels and the overview.
+
+    Voxels settle what is CT and what is a label. PET and MR can look alike, so between those a name is believed.
+    """
+    values = rows[np.isfinite(rows)]
+    whole = bool((values == np.round(values)).all())
+    if overview.values.min() == overview.values.max():
+        return claimed or "unknown"
+    if _is_in_hounsfield_units(values, overview.values):
+        return "CT"
+    filled = rows[:, 1:] != 0
+    steady = (rows[:, 1:] == rows[:, :-1])[filled]
+    if whole and values.min(initial=0) >= 0 and (len(np.unique(values)) <= 2 or steady.mean() > 0.6):
+        return "label"
+    if claimed in ("PET", "MR"):
+        return claimed
+    levels = estimate_levels(overview, "unknown")
+    tissue = values[values > levels.skin]
+    if not tissue.size:
+        return "unknown"
+    hot = np.percentile(tissue, 99.5) - levels.air > 5 * (levels.tissue - levels.air)
+    if hot or (not whole and claimed == "CT"):  # the two channels of a PET/CT, named the wrong way round
+        return "PET"
+    return "MR" if whole and claimed is None else "unknown"
+
+
+def _is_in_hounsfield_units(values: np.ndarray, means: np.ndarray) -> bool:
+    """Air or fat fills whole blocks, where the negative values of a PET's noise or ringing are scattered."""
+    if not values.size:
+        return False
+    air = (means < -850).mean()
+    body = values[values > -300]
+    return bool((air > 0.01 or (means < -60).mean() > 0.05) and (not body.size or np.median(body) < 1500))
+
+
+def estimate_levels(overview: Grid, modality: str) -> Levels:
+    """For PET and MR, soft tissue is the lower part of what stands clear of the background at the image's rim."""
+    if modality == "CT":
+        return Levels(AIR_HU, SOFT_TISSUE_HU)
+    if modality == "label":
+        return Levels(0, 1)
+    step = 2 if overview.values.size > 400_000 else 1
+    sparse = Grid(
+        np.ascontiguousarray(overview.values[::step, ::step, ::step]), overview.affine * [step, step, step, 1]
+    )
+    litre = min(int(1000 / sparse.lattice.voxel_ml), sparse.values.size // 8)
+    ordered = np.sort(sparse.smoothed(3).values, axis=None)
+    bright, zero = float(ordered[-1 - litre]), float(ordered[ordered.size // 100])
+    zero = zero if abs(zero) > 0.05 * bright and zero < 0.3 * bright else 0.0
+    low, high = _rim(sparse.values - np.float32(zero))
+    threshold = zero + max(3 * high, high + 6 * (high - low), (bright - zero) / 60)
+    if threshold > 0.7 * bright:  # a crop, whose rim is tissue
+        threshold = zero + (bright - zero) / 60
+    tissue, ceiling, share = float(ordered[-1]), np.inf, 0.2
+    for _ in range(5):
+        start, stop = np.searchsorted(ordered, np.array([threshold, ceiling], np.float32), side="right")
+        if stop > start:
+            tissue = float(ordered[start + int(share * (stop - start))])
+        # The ceiling leaves out the brain, which can be most of what a head scan holds.
+        threshold, ceiling, share = (zero + tissue) / 2, zero + 3.5 * (tissue - zero), 0.45
+    return Levels(zero, tissue)
+
+
+def _rim(means: np.ndarray) -> np.ndarray:
+    """The lower quartile and the median of the values just inside the padding, coming from either side."""
+    lines = means.reshape(-1, means.shape[2])
+    lines = np.concatenate([lines, lines[:, ::-1]])
+    filled = lines != 0
+    first = filled.argmax(1)[filled.any(1)]
+    inner = np.minimum(first + 1, lines.shape[1] - 1)
+    return np.percentile(lines[filled.any(1), inner], [25, 50]) if first.size else np.zeros(2)

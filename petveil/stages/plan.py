@@ -1,0 +1,53 @@
+"""What a scan's stored result must have been made from to still stand. Light enough for a rerun with nothing to do."""
+
+from functools import cache
+from pathlib import Path
+
+from petveil.errors import PetveilError
+from petveil.settings import Settings
+from petveil.storage.cohort import ScanFile
+from petveil.storage.digests import content_digest
+from petveil.storage.results import ScanResult
+from petveil.storage.store import Store, key_of
+
+# Raise a stage's version when a change would alter its results, and stored ones are made again.
+VOLUME_VERSION = 1
+HEAD_VERSION = 1
+PICTURE_VERSION = 1
+LANDMARKS_VERSION = 1
+MATRIX_VERSION = 1
+
+
+def per_scan_denoisers(settings: Settings) -> list[str]:
+    """`deep` learns from the whole cohort, so it runs later."""
+    return [name for name in settings.denoise if name != "deep"]
+
+
+def plan_key(scan: ScanFile, settings: Settings) -> str:
+    return key_of(_recipe(settings), scan.stamp, scan.claimed)
+
+
+def stored_result(store: Store, scan: ScanFile, settings: Settings) -> ScanResult | None:
+    receipt = (store.root / "scans" / scan.id).receipt(plan_key(scan, settings))
+    return ScanResult(scan, **receipt.facts) if receipt else None
+
+
+@cache
+def model_digest() -> str:
+    """Of MediaPipe's model files, found without importing it."""
+    from importlib.metadata import distribution
+
+    package = distribution("mediapipe")
+    models = ("face_detection/face_detection_short_range.tflite", "face_landmark/face_landmark.tflite")
+    try:
+        return content_digest(tuple(Path(str(package.locate_file(f"mediapipe/modules/{model}"))) for model in models))
+    except OSError as error:
+        raise PetveilError(f"MediaPipe cannot load its face model; reinstall mediapipe==0.10.14 ({error})") from None
+
+
+@cache
+def _recipe(settings: Settings) -> str:
+    versions = (VOLUME_VERSION, HEAD_VERSION, PICTURE_VERSION, LANDMARKS_VERSION)
+    return key_of(
+        versions, model_digest(), settings.rendering.model_dump(), per_scan_denoisers(settings), settings.min_confidence
+    )

@@ -1,0 +1,114 @@
+"""Plan and draw the private contact sheets on which a person checks the verdicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from petveil.storage.files import Location, write_file
+from petveil.storage.results import ScanResult
+from petveil.storage.store import Store, key_of, remove_folder
+
+PER_SHEET = 24
+#: Every file that needs a look is shown; of the others, the most doubtful.
+MOST_OF_THE_REST = 480
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A stored picture, by its group's path in the store; with landmarks from another group drawn on it."""
+
+    result: str
+    variable: str
+    landmarks: str | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    scan_id: str
+    path: str
+    caption: str
+    reason: str
+    panels: tuple[Panel, ...]
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    name: str
+    cells: tuple[Cell, ...]
+
+
+def audit_sheets(results: Sequence[ScanResult]) -> list[Sheet]:
+    def cells(verdict: str) -> list[Cell]:
+        chosen = [result for result in results if result.verdict == verdict]
+        chosen.sort(
+            key=lambda r: ("covered" not in r.flags, r.modality == "label", bool(r.confidence), round(r.likeness, 2))
+        )
+        return [
+            Cell(*describe(r, r.verdict), picture_panels(r, f"scans/{r.scan.id}"), tuple(r.keys.values()))
+            for r in chosen
+        ]
+
+    return [
+        *sheets_of("1-head", "A head, but no face was recognised: look at each", cells("head")),
+        *sheets_of("2-face", "Faces, the least certain first", cells("face")[:MOST_OF_THE_REST]),
+        *sheets_of("3-no-head", "No head", cells("no_head")[:MOST_OF_THE_REST]),
+    ]
+
+
+def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:
+    return result.scan.id, result.scan.path, ", ".join([result.modality, label, *result.flags]), result.reason
+
+
+def picture_panels(result: ScanResult, group: str) -> tuple[Panel, ...]:
+    landmarks = f"{group}/landmarks-none" if "none" in result.confidence else None
+    face = (Panel(f"{group}/picture", "pixels", landmarks),) if "picture" in result.keys else ()
+    return (*face, Panel(f"{group}/head", "silhouettes"))
+
+
+def sheets_of(stem: str, title: str, cells: Sequence[Cell]) -> list[Sheet]:
+    """A sheet's name holds a digest of all that it shows, so one that exists is up to date."""
+    pages = [tuple(cells[start : start + PER_SHEET]) for start in range(0, len(cells), PER_SHEET)]
+    return [
+        Sheet(title, f"{stem}-{number:03}-{key_of(repr(page))[:8]}.png", page) for number, page in enumerate(pages, 1)
+    ]
+
+
+def tidy_review(out: Location, sheets: Sequence[Sheet]) -> list[Sheet]:
+    """Remove the sheets that no longer stand, and give those still to be drawn."""
+    folder, names = out / "review", {sheet.name for sheet in sheets}
+    present = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
+    for name in present - names:
+        stale = folder / name
+        remove_folder(stale) if stale.is_dir() else stale.unlink()
+    return [sheet for sheet in sheets if sheet.name not in present]
+
+
+def draw_sheet(store: Store, out: Location, sheet: Sheet) -> None:
+    from petveil.report.contact_sheet import contact_sheet, marked
+    from petveil.storage.variables import LANDMARKS, PIXELS, SILHOUETTES
+
+    variables = {variable.name: variable for variable in (PIXELS, SILHOUETTES)}
+    cells = [
+        (
+            f"{cell.scan_id}  {cell.caption}",
+            [
+                marked(
+                    (store.root / panel.result).read(variables[panel.variable]),
+                    (store.root / panel.landmarks).read(LANDMARKS) if panel.landmarks else None,
+                )
+                for panel in cell.panels
+            ],
+        )
+        for cell in sheet.cells
+    ]
+    write_file(out / "review" / sheet.name, contact_sheet(cells))
+
+
+def write_review_index(out: Location, sheets: Sequence[Sheet], results: Sequence[ScanResult]) -> None:
+    from petveil.report.page import render_page
+
+    unassessed = [result for result in results if result.verdict == "unassessed"]
+    left_out = len(results) - len(unassessed) - len({cell.scan_id for sheet in sheets for cell in sheet.cells})
+    page = render_page("review.html", sheets=sheets, unassessed=unassessed, left_out=left_out)
+    write_file(out / "review" / "index.html", page)

@@ -1,0 +1,164 @@
+"""Audit one image file: store it, find its head, render it and place landmarks, redoing only what is not stored."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from petveil.errors import ScanError
+from petveil.pipeline.faces.examination import Glance, Source, examine, silhouettes
+from petveil.pipeline.faces.landmarks import landmarker
+from petveil.pipeline.faces.template import face_rays, head_rays
+from petveil.pipeline.native import load_native
+from petveil.settings import Settings
+from petveil.stages.picture import store_landmarks, store_picture
+from petveil.stages.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_denoisers, plan_key
+from petveil.storage.cohort import ScanFile, beside
+from petveil.storage.digests import content_digest
+from petveil.storage.files import Location
+from petveil.storage.nifti import open_nifti
+from petveil.storage.results import ScanResult
+from petveil.storage.sidecars import hidden_keys
+from petveil.storage.store import Group, Receipt, Store, key_of
+from petveil.storage.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES
+from petveil.storage.volume import Volume
+
+
+def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Settings) -> ScanResult:
+    # A library that cannot load must stop the run before any scan is judged without it.
+    landmarker()
+    load_native("open3d")
+    group = store.root / "scans" / scan.id
+    before = group.receipt(whole=False)
+    group.withdraw()
+    stored, glance = _store_volume(group, cohort, scan)
+    source = Volume.of(group / "volume", stored).source()
+    head = store_head(group / "head", stored.key, source, scan.claimed, glance)
+    receipts = {"volume": stored, "head": head}
+    if head.facts["pose"]:
+        receipts["picture"] = store_picture(group / "picture", head, source, settings.rendering)
+        for denoiser in per_scan_denoisers(settings):
+            name = f"landmarks-{denoiser}"
+            receipts[name] = store_landmarks(group / name, group / "picture", receipts["picture"], denoiser)
+    else:
+        group.keep_only(receipts)
+    hidden = stored.facts["hidden"] + [f"sidecar key {key}" for key in _sidecar_keys(cohort, scan)]
+    result = _judged(scan, receipts, hidden, settings)
+    group.write(plan_key(scan, settings), result.facts(), files=group.holdings(*receipts))
+    return replace(result, computed=glance is not None or before is None or before.facts["keys"] != result.keys)
+
+
+def store_head(group: Group, volume_key: str, source: Source, claimed: str | None, glance: Glance | None) -> Receipt:
+    key = key_of(HEAD_VERSION, volume_key, claimed)
+    if receipt := group.receipt(key):
+        return receipt
+    found = examine(source, claimed, glance)
+    facts: dict[str, Any] = {
+        "modality": found.modality,
+        "levels": vars(found.levels),
+        "blank": found.is_blank,
+        "pose": None,
+    }
+    arrays = {SILHOUETTES: silhouettes(found.overview, found.levels)}
+    if head := found.head:
+        arrays |= {
+            FACE_DEPTHS: head.skin.depths(head.pose, face_rays()),
+            HEAD_DEPTHS: head.skin.depths(head.pose, head_rays()),
+        }
+        facts |= {
+            name: getattr(head, name) for name in ("shows_face", "likeness", "closeness", "out_of_view", "covered")
+        }
+        facts |= {
+            "pose": head.pose.tolist(),
+            "skin_level": head.skin.level,
+            "coverage": float(np.isfinite(arrays[FACE_DEPTHS]).mean()),
+        }
+    return group.write(key, facts, arrays)
+
+
+def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Receipt, Glance | None]:
+    """The glance is None if the stored volume still stands."""
+    parts = tuple(beside(cohort, part) for part in scan.parts)
+    try:
+        if receipt := (group / "volume").receipt():
+            if receipt.facts["stamp"] == scan.stamp and receipt.key == key_of(VOLUME_VERSION, receipt.facts["digest"]):
+                return receipt, None
+            if receipt.key == key_of(VOLUME_VERSION, content_digest(parts)):
+                volume = Volume.of(group / "volume", receipt)
+                return volume.seal(receipt.key, receipt.files, receipt.facts | {"stamp": scan.stamp}), None
+            group.remove()
+        with open_nifti(parts) as stream:
+            volume = Volume(group / "volume", stream.layout)
+            glance = Glance(stream.layout.lattice, stream.layout.frames)
+
+            def glanced() -> Iterator[tuple[int, int, np.ndarray]]:
+                for frame, start, values in stream.slabs():
+                    glance.add(start, stream.layout.real(values))
+                    yield frame, start, values
+
+            files = volume.write(glanced())
+    except ScanError:
+        group.remove()
+        raise
+    except (PermissionError, FileNotFoundError, IsADirectoryError) as error:
+        if error.filename not in map(str, parts):
+            raise
+        raise ScanError(f"it cannot be opened: {error.strerror}") from None
+    facts = {"stamp": scan.stamp, "digest": stream.digest, "hidden": stream.hidden}
+    return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), glance
+
+
+def _sidecar_keys(cohort: Location, scan: ScanFile) -> list[str]:
+    return hidden_keys(beside(cohort, scan.sidecar)) if scan.sidecar else []
+
+
+def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], settings: Settings) -> ScanResult:
+    head = receipts["head"].facts
+    confidence = {
+        name.removeprefix("landmarks-"): receipt.facts["confidence"]
+        for name, receipt in receipts.items()
+        if name.startswith("landmarks-") and (receipt.facts["confidence"] or 0) >= settings.min_confidence
+    }
+    signs = [sign for sign, shown in (("its surface", head.get("shows_face")), ("landmarks", confidence)) if shown]
+    flags = [
+        flag
+        for flag, share, most in (("cut", "out_of_view", 0.05), ("covered", "covered", 0.12))
+        if head.get(share, 0) > most
+    ]
+    if head["pose"] is None:
+        verdict = "no_head"
+        notes = ["every voxel has the same value" if head["blank"] else "no part of its outline fits a head"]
+    else:
+        verdict = "face" if signs else "head"
+        notes = [
+            f"a face was recognised by {' and '.join(signs)}"
+            if signs
+            else "part of a head is in view, but no face was recognised"
+        ]
+    if "cut" in flags:
+        share = head["out_of_view"]
+        notes.append(
+            "the face is absent from the field of view"
+            if share > 0.95
+            else f"{share:.0%} of the face is cut off by the field of view"
+        )
+    if "covered" in flags:
+        notes.append("an arm or another object lies over the face")
+    if scan.claimed and scan.claimed != head["modality"]:
+        flags.append("misnamed")
+        notes.append(f"its name says {scan.claimed}, but its voxels say {head['modality']}")
+    if hidden:
+        notes.append(f"it may hold identifying text in: {', '.join(hidden)}")
+    return ScanResult(
+        scan,
+        modality=head["modality"],
+        verdict=verdict,
+        reason="; ".join(notes),
+        flags=flags,
+        hidden=hidden,
+        coverage=head.get("coverage", 0),
+        likeness=head.get("likeness", 0),
+        confidence=confidence,
+        keys={name: receipt.key for name, receipt in receipts.items()},
+    )

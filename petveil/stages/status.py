@@ -1,0 +1,42 @@
+"""Where a run stands, read from the store alone, so that it is true during a run and after a crash."""
+
+from collections import Counter
+from typing import Any
+
+from petveil.storage.files import Location
+from petveil.storage.ledger import Ledger
+from petveil.storage.lock import is_held
+from petveil.storage.results import VERDICTS
+from petveil.storage.store import Store
+
+
+def read_status(out: Location) -> dict[str, Any]:
+    store = Store.open(out)
+    ledger = Ledger(store)
+    run, failures = ledger.run(), ledger.failures()
+    if run.get("state") == "running" and not is_held(out):
+        run |= {"state": "stopped", "cause": "its process ended before it had finished"}
+    scans = []
+    for scan in ledger.scans():
+        receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"])
+        failure = failures.get(scan["id"])
+        scans.append(
+            {name: scan[name] for name in ("id", "path", "patient")}
+            | {
+                "opaque_id": store.alias(scan["patient"]),
+                "state": "failed"
+                if failure and (not receipt or failure.get("withheld"))
+                else "done"
+                if receipt
+                else "to_do",
+                "verdict": receipt.facts["verdict"] if receipt else "unassessed",
+                "reason": failure["reason"] if failure else receipt.facts["reason"] if receipt else None,
+            }
+        )
+    states, verdicts = (Counter(scan[name] for scan in scans) for name in ("state", "verdict"))
+    return {
+        "run": run,
+        "files": {state: states[state] for state in ("done", "failed", "to_do")},
+        "verdicts": {verdict: verdicts[verdict] for verdict in VERDICTS},
+        "scans": scans,
+    }

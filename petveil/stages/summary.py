@@ -1,0 +1,91 @@
+"""The shareable summary of an audit: counts and rates, with no path, patient id or picture."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from petveil.pipeline.matching.ranks import rate
+from petveil.settings import Settings
+from petveil.stages.series import Match, Series, summarise, why_no_matching
+from petveil.storage.cohort import Cohort
+from petveil.storage.phantom_cohort import SYNTHETIC_NOTE
+from petveil.storage.results import VERDICTS, ScanResult, representatives
+
+FORMAT = 1
+MODALITIES = ("CT", "PET", "MR", "label", "unknown")
+
+
+def audit_summary(
+    cohort: Cohort, results: Sequence[ScanResult], matched: Sequence[tuple[Series, list[Match]]], settings: Settings
+) -> dict[str, Any]:
+    verdicts = Counter((result.modality, result.verdict) for result in results)
+    return {
+        "format": FORMAT,
+        "version": version("petveil"),
+        "synthetic": SYNTHETIC_NOTE in cohort.others,
+        "cohort": {
+            "layout": cohort.layout,
+            "files": len(results),
+            "studies": len({(result.scan.patient, result.scan.study) for result in results}),
+            "patients": len({result.scan.patient for result in results}),
+            "other_files": len(cohort.others),
+        },
+        "verdicts": {verdict: sum(verdicts[modality, verdict] for modality in MODALITIES) for verdict in VERDICTS},
+        "modalities": {
+            modality: {verdict: verdicts[modality, verdict] for verdict in VERDICTS}
+            for modality in MODALITIES
+            if any(verdicts[modality, verdict] for verdict in VERDICTS)
+        },
+        "patients_with_face": len({result.scan.patient for result in results if result.verdict == "face"}),
+        "flags": dict(sorted(Counter(flag for result in results for flag in result.flags).items())),
+        "unassessed": dict(Counter(r.public_reason for r in results if r.verdict == "unassessed").most_common()),
+        "hidden_text": {
+            "files": sum(bool(result.hidden) for result in results),
+            "fields": dict(Counter(name for result in results for name in result.hidden).most_common()),
+        },
+        "landmarks": _placed(results, settings),
+        "matching": [entry for pair in matched if (entry := summarise(*pair))],
+        "matching_other_studies": [entry for pair in matched if (entry := summarise(*pair, other_studies=True))],
+        "no_matching": why_no_matching(results),
+        "separation": next((_separation(matches) for series, matches in matched if series.matcher == "surface"), None),
+        "settings": settings.shareable(),
+    }
+
+
+def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:
+    chosen = {result.scan.id for modality in ("CT", "PET") for result in representatives(results, modality)}
+    return [result.row() | {"in_matching": "yes" if result.scan.id in chosen else "no"} for result in results]
+
+
+def run_counts(results: Sequence[ScanResult]) -> dict[str, int]:
+    """Files worked on in this run, files whose stored result stood, and of all files those that failed or wait."""
+    return {
+        "computed": sum(result.computed for result in results),
+        "reused": sum(not result.computed and result.verdict != "unassessed" for result in results),
+        "failed": sum(result.has_failed for result in results),
+        "waiting": sum(result.verdict == "unassessed" and not result.has_failed for result in results),
+    }
+
+
+def _placed(results: Sequence[ScanResult], settings: Settings) -> list[dict[str, Any]]:
+    """The share of studies on whose picture landmarks were placed."""
+    return [
+        {"modality": modality, "denoiser": denoiser, "studies": len(chosen)}
+        | rate([denoiser in result.confidence for result in chosen], [result.scan.patient for result in chosen])
+        for modality in ("CT", "PET")
+        if (chosen := representatives(results, modality))
+        for denoiser in (settings.denoise if modality == "PET" else ("none",))
+    ]
+
+
+def _separation(matches: Sequence[Match]) -> dict[str, list[float]] | None:
+    """Histograms of each PET's distance to its own CT, and to the nearest other patient's."""
+    pairs = np.array([(m.own, m.stranger) for m in matches if m.own is not None and m.stranger is not None])
+    if not len(pairs):
+        return None
+    edges = np.linspace(0, np.ceil(np.percentile(pairs, 98) * 2.4 + 0.01) / 2, 31)
+    own, stranger = (np.histogram(column.clip(None, edges[-1]), edges)[0].tolist() for column in pairs.T)
+    return {"edges_mm": edges.round(4).tolist(), "own": own, "stranger": stranger}

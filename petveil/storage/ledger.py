@@ -1,0 +1,51 @@
+"""The store's note of the latest run: what it set out to do, what failed, and how it ended."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from petveil.storage.results import ScanResult
+from petveil.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+
+    def begin(self, command: str, scans: Iterable[dict[str, str]]) -> None:
+        """`scans` are rows of id, path, patient and the key that the scan's receipt will have."""
+        (self.store.root / "inventory").describe({"scans": list(scans)})
+        (self.store.root / "run").describe({"command": command, "state": "running", "started": _now(), "cause": None})
+
+    def end(self, cause: str | None = None) -> None:
+        state = {"state": "stopped" if cause else "finished", "ended": _now(), "cause": cause}
+        (self.store.root / "run").describe(self.run() | state)
+
+    def run(self) -> dict[str, Any]:
+        return (self.store.root / "run").attributes() or {}
+
+    def scans(self) -> list[dict[str, str]]:
+        return ((self.store.root / "inventory").attributes() or {}).get("scans", [])
+
+    def note_failure(self, result: ScanResult) -> None:
+        note = {"reason": result.reason, "public_reason": result.public_reason}
+        (self.store.section("failures") / result.scan.id).describe(note)
+
+    def clear_failure(self, scan_id: str) -> None:
+        (self.store.root / "failures" / scan_id).remove()
+
+    def failures(self) -> dict[str, dict[str, str]]:
+        section = self.store.root / "failures"
+        return {scan_id: note for scan_id in section.children() if (note := (section / scan_id).attributes())}
+
+    def forgotten(self) -> set[str]:
+        """The opaque ids of patients who withdrew. Their files are passed over, even if still in the cohort."""
+        return set(((self.store.root / "forgotten").attributes() or {}).get("patients", []))
+
+    def set_forgotten(self, aliases: set[str]) -> None:
+        (self.store.root / "forgotten").describe({"patients": sorted(aliases)})
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

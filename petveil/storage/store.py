@@ -1,0 +1,206 @@
+"""The Zarr store. Each result is a group whose metadata, written last, is its receipt."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from petveil.errors import PetveilError
+from petveil.storage.files import PARTIAL, Location, write_file
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from petveil.storage.variables import Variable
+
+FORMAT = 1
+METADATA = "zarr.json"
+
+
+class DamagedResultError(Exception):
+    """Something that a receipt lists is missing or corrupt. The receipt is gone now, so another try rebuilds it."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """`key` stands for all that the result depends on; `files` gives the size of each file that it consists of."""
+
+    key: str
+    facts: dict[str, Any]
+    files: dict[str, int]
+
+
+def key_of(*inputs: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(inputs, sort_keys=True).encode())
+
+
+@dataclass(frozen=True)
+class Group:
+    location: Location
+
+    def __truediv__(self, name: str) -> "Group":
+        return Group(self.location / name)
+
+    def attributes(self) -> dict[str, Any] | None:
+        try:
+            return json.loads((self.location / METADATA).read_bytes())["attributes"]
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            return None
+
+    def receipt(self, key: str | None = None, *, whole: bool = True) -> Receipt | None:
+        """None unless the result is there, has this key, and (if `whole`) still has every file."""
+        found = (self.attributes() or {}).get("receipt")
+        if found is None or key not in (None, found["key"]):
+            return None
+        receipt = Receipt(**found)
+        return receipt if not whole or self._has(receipt.files) else None
+
+    def write(
+        self,
+        key: str,
+        facts: dict[str, Any],
+        arrays: Mapping["Variable", "np.ndarray"] | None = None,
+        *,
+        files: Mapping[str, int] | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> Receipt:
+        """Replace the group with these arrays; or, given `files` that are already in it, vouch for those."""
+        if files is None:
+            self.remove()
+            files = self._write_arrays(arrays or {})
+        receipt = Receipt(key, facts, dict(files))
+        self.describe({**(attributes or {}), "receipt": vars(receipt)})
+        return receipt
+
+    def describe(self, attributes: Mapping[str, Any]) -> None:
+        metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+        write_file(self.location / METADATA, json.dumps(metadata, allow_nan=False))
+
+    def holdings(self, *names: str) -> dict[str, int]:
+        """The files of these child results, for a receipt that vouches for them all."""
+        files = {}
+        for name in names:
+            receipt = (self / name).receipt(whole=False)
+            if receipt is None:
+                raise DamagedResultError(f"the stored {name} is missing")
+            files[f"{name}/{METADATA}"] = (self.location / name / METADATA).stat().st_size
+            files |= {f"{name}/{path}": size for path, size in receipt.files.items()}
+        return files
+
+    def read(self, variable: "Variable", where: Any = ...) -> "np.ndarray":
+        """Zarr would read a missing chunk as zeros, which are water in a CT and a perfect match in the matrix."""
+        import zarr
+
+        if self.receipt() is None:
+            raise DamagedResultError(f"the stored {variable.name} are incomplete")
+        try:
+            return zarr.open_array(str(self.location / variable.name), mode="r", zarr_format=3)[where]  # type: ignore[return-value]
+        except (ValueError, RuntimeError) as error:
+            self.withdraw()
+            raise DamagedResultError(f"the stored {variable.name} are corrupt: {error}") from None
+
+    def children(self) -> list[str]:
+        if not self.location.is_dir():
+            return []
+        return sorted(child.name for child in self.location.iterdir() if not child.name.endswith((METADATA, PARTIAL)))
+
+    def keep_only(self, names: Iterable[str]) -> None:
+        for name in set(self.children()) - set(names):
+            (self / name).remove()
+
+    def withdraw(self) -> None:
+        (self.location / METADATA).unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        self.withdraw()
+        remove_folder(self.location)
+
+    def _write_arrays(self, arrays: Mapping["Variable", "np.ndarray"]) -> dict[str, int]:
+        if not arrays:
+            return {}
+        import zarr
+        from zarr.codecs import BloscCodec, Crc32cCodec
+
+        encoded: dict[str, Any] = {}
+        for variable, values in arrays.items():
+            zarr.create_array(
+                encoded,
+                name=variable.name,
+                data=variable.checked(values),
+                chunks=tuple(max(1, length) for length in values.shape),
+                dimension_names=variable.dims,
+                compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
+                chunk_key_encoding={"name": "default", "separator": "."},
+                config={"write_empty_chunks": True},
+            )
+        del encoded[METADATA]
+        for path, content in encoded.items():
+            write_file(self.location / path, content.to_bytes())
+        return {path: len(content) for path, content in encoded.items()}
+
+    def _has(self, files: Mapping[str, int]) -> bool:
+        if not isinstance(self.location, Path):
+            found = self.location.fs.find(self.location.path, detail=True) if files else {}
+            return all(
+                found.get(f"{self.location.path}/{path}", {}).get("size") == size for path, size in files.items()
+            )
+        folder = str(self.location)
+        try:
+            # A rerun does little else, and pathlib would triple its time.
+            return all(os.stat(f"{folder}/{path}").st_size == size for path, size in files.items())  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+
+def remove_folder(folder: Location) -> None:
+    if not folder.exists():
+        return
+    if isinstance(folder, Path):
+        shutil.rmtree(folder)
+    else:
+        folder.fs.rm(folder.path, recursive=True)
+
+
+@dataclass(frozen=True)
+class Store:
+    """`secret` makes the opaque ids under which patients appear outside the output folder."""
+
+    root: Group
+    secret: str
+
+    @classmethod
+    def open(cls, out: Location, *, create: bool = False) -> "Store":
+        root = Group(out / "store.zarr")
+        stamp = (root.attributes() or {}).get("petveil")
+        if stamp is None:
+            if not create:
+                raise PetveilError(f"{out}: holds no petveil store; give the folder that --out named")
+            if (root.location / METADATA).exists():
+                raise PetveilError(f"{root.location}: not a petveil store, or damaged; choose another output folder")
+            stamp = {"format": FORMAT, "secret": secrets.token_hex(16)}
+            root.describe({"petveil": stamp})
+        if stamp["format"] > FORMAT:
+            raise PetveilError(
+                f"{root.location}: made by a newer petveil (format {stamp['format']}); upgrade to open it"
+            )
+        return cls(root, stamp["secret"])
+
+    def section(self, *names: str) -> Group:
+        """A group that only holds others, made if need be."""
+        group = self.root
+        for name in names:
+            group = group / name
+            if group.attributes() is None:
+                group.describe({})
+        return group
+
+    def alias(self, patient: str) -> str:
+        import hmac
+
+        return "patient-" + hmac.new(self.secret.encode(), ascii(patient).encode(), "sha256").hexdigest()[:10]
