@@ -18,7 +18,7 @@ import psutil
 
 from petveil.rating import records
 
-COMMAND = [sys.executable, "-c", "from petveil.cli_collect import app; app()", "collect", "--port", "0"]
+COMMAND = [sys.executable, "-c", "from petveil.cli import main; main()", "readers", "collect", "--port", "0"]
 
 
 @contextmanager

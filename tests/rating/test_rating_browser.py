@@ -51,7 +51,7 @@ def test_the_example_study_by_keyboard(bench, page):
     with bench.serving() as links:
         address, secret = links["reader1"].split("#")
         page.goto(links["reader1"])
-        expect(page.locator("#guide figure")).to_have_count(12)
+        expect(page.locator("#guide figure:visible")).to_have_count(12)
         expect(page.locator("#rating")).to_be_hidden()
         page.keyboard.press("Enter")
         at_pair(page, 1)

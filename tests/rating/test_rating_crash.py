@@ -17,8 +17,8 @@ def test_twenty_readers_and_three_kills_lose_and_double_nothing(bench, connect):
     servers, printed, acknowledged, retries = [], [], [], []
 
     def start(port):
-        program = "from petveil.cli_collect import app; app()"
-        command = [sys.executable, "-c", program, "collect", bench.file, "--port", str(port)]
+        program = "from petveil.cli import main; main()"
+        command = [sys.executable, "-c", program, "readers", "collect", bench.file, "--port", str(port)]
         servers.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
         for line in servers[-1].stdout:
             printed.append(line)
