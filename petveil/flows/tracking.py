@@ -6,23 +6,19 @@ bland one there and raised again here.
 
 import os
 import secrets
-import socket
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
+from uuid import UUID
 
 from petveil.errors import PetveilError
+from petveil.flows.prefect_server import NO_TELEMETRY, running_server
 
 Result = TypeVar("Result")
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
+# Where a flow that runs as part of a scheduled one leaves word that it must not look green.
+_troubles: ContextVar[list[str]] = ContextVar("troubles")
 
 
 class Tracker:
@@ -39,7 +35,7 @@ class Tracker:
         """Start the temporary server, if one is needed, without waiting for it."""
         os.environ.update(NO_TELEMETRY)
         if not self.is_watched and self._server is None:
-            self._server = self._stack.enter_context(_temporary_server())
+            self._server = self._stack.enter_context(running_server(f"petveil:{secrets.token_hex(16)}")).client_settings
 
     def flow(
         self,
@@ -62,7 +58,9 @@ class Tracker:
         from prefect.states import Completed, Failed
 
         if FlowRunContext.get():
-            return body()
+            result = body()
+            _troubles.get([]).extend(filter(None, [trouble(result)]))
+            return result
         outcome = _Outcome(body)
 
         def run() -> Any:
@@ -143,6 +141,25 @@ def tracking() -> Iterator[Tracker]:
         yield Tracker(stack)
 
 
+def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None]) -> None:
+    """Carry out a flow run that Prefect has made from a deployment. `work` is given the run's parameters."""
+    import prefect
+    from prefect.flow_engine import load_flow_run, run_flow
+    from prefect.states import Completed, Failed
+
+    def run(**parameters: Any) -> Any:
+        _troubles.set(troubles := [])
+        failure = _Outcome(lambda: work(parameters)).run() or " ".join(troubles)
+        return Failed(message=failure) if failure else Completed()
+
+    flow = prefect.flow(name=name, persist_result=False, validate_parameters=False)(run)
+    scheduled = load_flow_run(run_id)
+    try:
+        run_flow(flow, scheduled, {"parameters": scheduled.parameters}, return_type="state")
+    finally:
+        _flush()
+
+
 class _Outcome:
     """What a closure returned or raised, kept out of Prefect's sight."""
 
@@ -156,6 +173,8 @@ class _Outcome:
             self.value, self._error = self._work(), None
         except Exception as error:
             self._error = error
+            if cause := getattr(error, "public_cause", None):
+                return f"Stopped: {cause}."
             return f"Stopped by {type(error).__name__}. For an audit or a defacing, `petveil status` gives the cause."
         return None
 
@@ -172,29 +191,3 @@ def _flush() -> None:
 
     EventsWorker.drain_all()
     APILogWorker.drain_all()
-
-
-@contextmanager
-def _temporary_server() -> Iterator[dict[str, Any]]:
-    """Yields the client's settings at once: requests queue on the socket until the server accepts them."""
-    password = f"petveil:{secrets.token_hex(16)}"
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-        environment |= NO_TELEMETRY | {
-            "PREFECT_HOME": tempfile.mkdtemp(prefix="petveil-"),
-            "PREFECT_SERVER_API_AUTH_STRING": password,
-            "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
-            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-        }
-        server = subprocess.Popen(
-            [sys.executable, "-m", "petveil.flows.temporary_server", str(listener.fileno())],
-            env=environment,
-            pass_fds=[listener.fileno()],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is ours to handle, and the flow's end must still reach the server
-        )
-    with server:
-        yield {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password, "PREFECT_API_REQUEST_TIMEOUT": 180}

@@ -1,0 +1,121 @@
+"""A Prefect server on loopback. It lives while its parent holds its standard input open, so kill -9 leaves none."""
+
+import asyncio
+import gc
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from petveil.errors import PetveilError
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+TEMPORARY = {"PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false"}
+LASTING = {
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "30",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    password: str
+    process: subprocess.Popen[bytes]
+
+    @property
+    def client_settings(self) -> dict[str, str]:
+        return {
+            "PREFECT_API_URL": f"{self.url}/api",
+            "PREFECT_API_AUTH_STRING": self.password,
+            "PREFECT_API_REQUEST_TIMEOUT": "180",
+        }
+
+
+@contextmanager
+def running_server(password: str, *, port: int = 0, home: Path | None = None) -> Iterator[Server]:
+    """Yields at once: requests queue on the socket until the server accepts them.
+
+    With a `home`, it keeps its history there and has a UI and a scheduler. Without, it leaves nothing behind.
+    """
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise PetveilError(f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another") from None
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment |= NO_TELEMETRY | {
+        "PREFECT_HOME": str(home or tempfile.mkdtemp(prefix="petveil-")),
+        "PREFECT_SERVER_API_AUTH_STRING": password,
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+    environment |= LASTING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui")} if home else TEMPORARY
+    with listener, (home / "server.log" if home else Path(os.devnull)).open("wb") as log:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(listener.fileno()), "lasting" if home else "temporary"],
+            env=environment,
+            cwd=environment["PREFECT_HOME"],  # Prefect would read a .env or prefect.toml in ours
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            umask=0o077,
+            start_new_session=True,  # Ctrl-C is ours to handle, and the flow's end must still reach the server
+        )
+    with process:
+        yield Server(url, password, process)
+
+
+def _leave_with_parent(is_temporary: bool) -> None:
+    sys.stdin.buffer.read()
+    if is_temporary:
+        shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
+    os._exit(0)
+
+
+async def _create_tables() -> None:
+    """Replaying Prefect's migrations on an empty database takes seconds, and ends in these same tables."""
+    from prefect.server.database import provide_database_interface
+    from sqlalchemy.schema import CreateIndex, CreateTable
+
+    database = provide_database_interface()
+    async with (await database.engine()).begin() as connection:
+        for table in database.Base.metadata.tables.values():
+            await connection.execute(CreateTable(table))
+            for index in table.indexes:  # some are declared twice, which `create_all` refuses
+                await connection.execute(CreateIndex(index, if_not_exists=True))
+
+
+async def _serve(listener: socket.socket, is_temporary: bool) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    if is_temporary:
+        await _create_tables()
+    config = uvicorn.Config(create_app(ephemeral=is_temporary), log_level="error", lifespan="on")
+    gc.freeze()
+    gc.enable()
+    await uvicorn.Server(config).serve([listener])
+
+
+if __name__ == "__main__":
+    gc.disable()  # start-up makes no garbage worth the search
+    temporary = sys.argv[2] == "temporary"
+    threading.Thread(target=_leave_with_parent, args=[temporary], daemon=True).start()
+    try:
+        asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), temporary))
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    os._exit(1)  # the other thread holds standard input, which would block an orderly end

@@ -1,0 +1,98 @@
+"""Real servers on loopback, for tests and benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+import pytest
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def free_port():
+    return free_ports(1)[0]
+
+
+def program(name):
+    """Its path, or a visible skip."""
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def wait_until(condition, seconds=120, what="the condition"):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.1)
+    return found
+
+
+def listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        return True
+    return False
+
+
+def family(pid):
+    """A process and all that descend from it."""
+    with suppress(psutil.NoSuchProcess):
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    return []
+
+
+@contextmanager
+def running(command, log, **options):
+    """A process that is killed, with its descendants, when the block ends. Its output is added to `log`."""
+    with log.open("ab") as file:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=file, stderr=file, stdin=subprocess.DEVNULL, **options
+        )
+    try:
+        yield process
+    finally:
+        for member in family(process.pid) if process.poll() is None else []:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
+def s3_environment(port):
+    """With these, a client talks to this port and looks for no other host or credentials."""
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+@contextmanager
+def seaweedfs(folder, buckets=("archive",)):
+    """An S3 server with these buckets. Yields the environment that a client needs."""
+    import s3fs
+
+    folder.mkdir(parents=True, exist_ok=True)
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    environment = s3_environment(ports["s3.port"])
+    command = [program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-filer", "-s3"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    command += ["-master.volumeSizeLimitMB=256", "-volume.max=100", "-volume.minFreeSpace=0"]
+    command += ["-master.telemetry=false", "-s3.port.iceberg=0"]
+    command += [f"-{part}.localSocket={part}.sock" for part in ("filer", "s3")]
+    with running(command, folder / "weed.log", cwd=folder, env=os.environ | environment):
+        wait_until(lambda: listens(ports["s3.port"]), what="SeaweedFS")
+        client = s3fs.S3FileSystem(
+            endpoint_url=environment["AWS_ENDPOINT_URL"], key="dummy", secret="dummy-secret", skip_instance_cache=True
+        )
+        for bucket in buckets:
+            client.mkdir(bucket)
+        yield environment
