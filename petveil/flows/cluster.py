@@ -1,27 +1,37 @@
 """Reach the Dask cluster that the settings name, or start one on this machine."""
 
 import logging
+import signal
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
+from importlib.metadata import version
+from multiprocessing import resource_tracker
 from unittest import mock
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, Worker
 from distributed.system import MEMORY_LIMIT
 
-from petveil.errors import PetveilError
 from petveil.settings import Compute
+from petveil.stages.attempt import Sealed
+from petveil.storage.files import StopError
+from petveil.storage.store import Store
 
 WORKER_BYTES = 1 << 30
-WAIT_FOR_WORKERS_SECONDS = 120
-LOCAL_CONFIG = {
+WAIT_SECONDS = 120
+FIRST_CONTACT_SECONDS = 15
+LEFTOVER_JOB_SECONDS = 60
+LOCAL_CONFIG: dict[str, object] = {
     "distributed.scheduler.allowed-failures": 0,  # Workers.submit decides what is tried again
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
     "distributed.deploy.lost-worker-timeout": "1h",  # or a worker that is slow to respawn is dropped
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
@@ -33,36 +43,95 @@ LOCAL_CONFIG = {
 
 
 @contextmanager
-def connect(compute: Compute, most: int | None = None) -> Iterator[Client]:
-    """A client with at least one worker. `most` caps a local cluster whose size was left to us."""
+def connect(compute: Compute, most: int | None = None, *, is_again: bool = False) -> Iterator[Client]:
+    """A client with at least one worker. `most` caps a local cluster whose size was left to us.
+
+    A scheduler that was there before is given time to restart.
+    """
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # whatever matters reaches us as an exception
     with ExitStack() as stack:
         if compute.scheduler:
-            yield _join(compute, stack)
+            yield _join(compute, stack, WAIT_SECONDS if is_again else FIRST_CONTACT_SECONDS)
         else:
             fitting = max(1, min(CPU_COUNT, MEMORY_LIMIT // (2 * WORKER_BYTES), most or CPU_COUNT))
             yield _start(compute.workers or fitting, stack)
 
 
-def _join(compute: Compute, stack: ExitStack) -> Client:
+def prepare_workers(client: Client, store: Store | None, prefix: str) -> None:
+    """Refuse workers that would give other results or put them elsewhere, and outwait a dead run's last jobs."""
+    with suppress(OSError):  # a worker or the scheduler has just gone, which the jobs will meet and get over
+        for fault in client.run(_unfitness, version("petveil"), Sealed((store,)), on_error="return").values():
+            if isinstance(fault, str):
+                raise StopError(fault)
+            if isinstance(fault, ImportError):
+                raise StopError(f"a Dask worker lacks petveil {version('petveil')}; install it there")
+        deadline = time.monotonic() + LEFTOVER_JOB_SECONDS
+        while _those_running(client, prefix):
+            if time.monotonic() > deadline:
+                restart_those_running(client, prefix)
+                return
+            time.sleep(0.2)
+
+
+def restart_those_running(client: Client, prefix: str) -> None:
+    """Restart the workers that are on a job whose key starts with `prefix`."""
+    if stuck := _those_running(client, prefix):
+        with suppress(ValueError):  # raised for a worker that has no nanny
+            client.restart_workers(stuck, timeout=60, raise_for_error=False)
+
+
+def _those_running(client: Client, prefix: str) -> list[str]:
+    """The scheduler forgets a job once it is cancelled or its client has gone, so the workers are asked."""
+    answers = client.run(_is_running, prefix, on_error="ignore")
+    return [worker for worker, is_running in answers.items() if is_running]
+
+
+def _is_running(prefix: str, dask_worker: Worker) -> bool:
+    return any(str(key).startswith(prefix) for key in dask_worker.active_keys)
+
+
+def _unfitness(wanted: str, sealed: Sealed) -> str | None:
+    if version("petveil") != wanted:
+        return f"a Dask worker has petveil {version('petveil')}, and this is {wanted}; give both the same"
+    (store,) = sealed.arguments
+    try:
+        if store is None or Store.open(store.root.location.parent).secret == store.secret:
+            return None
+    except Exception:  # Dask would log it, path and all
+        pass
+    return "a Dask worker cannot see the output folder; mount it at the same path there, or give it access to S3"
+
+
+def _join(compute: Compute, stack: ExitStack, patience: float) -> Client:
     tls = compute.tls
-    security = tls and Security(
-        require_encryption=True,
-        tls_ca_file=str(tls.ca),
-        tls_client_cert=str(tls.certificate),
-        tls_client_key=str(tls.key),
-    )
     try:
-        client = stack.enter_context(Client(compute.scheduler, security=security, timeout=15, set_as_default=False))
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise PetveilError(f"cannot reach the Dask scheduler at {compute.scheduler}: {error}") from None
-    try:
-        client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
+        security = tls and Security(
+            require_encryption=True,
+            tls_ca_file=str(tls.ca),
+            tls_client_cert=str(tls.certificate),
+            tls_client_key=str(tls.key),
+        )
+        client = Client(compute.scheduler, security=security, timeout=patience, set_as_default=False)
+        stack.callback(_leave, client)
+        client.wait_for_workers(1, timeout=WAIT_SECONDS)
     except TimeoutError:
-        raise PetveilError(f"the Dask scheduler at {compute.scheduler} has no workers") from None
+        public = "the Dask scheduler has no workers"
+        raise StopError(f"the Dask scheduler at {compute.scheduler} has no workers", public) from None
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        public = "the Dask scheduler cannot be reached"
+        raise StopError(f"cannot reach the Dask scheduler at {compute.scheduler}: {error}", public) from None
     return client
 
 
+def _leave(client: Client) -> None:
+    with suppress(Exception):  # the scheduler may be gone already
+        client.close(timeout=5)
+
+
 def _start(workers: int, stack: ExitStack) -> Client:
+    """Call this in a thread of its own: the workers inherit from it that they are deaf to Ctrl-C, which is ours."""
+    resource_tracker.ensure_running()  # starting it would lift the block
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     stack.enter_context(dask.config.set(LOCAL_CONFIG))
     # A spawned worker would run the caller's script again, unless that looks like an interactive session.
     stack.enter_context(mock.patch.object(sys.modules["__main__"], "__spec__", ModuleSpec("__main__", None)))

@@ -17,15 +17,16 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, State, StateType
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.responses import SetStateStatus
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Crashed, Pending
+from prefect.states import Cancelled, Pending
 
 from petveil.errors import PetveilError
 from petveil.flows.deployments import deploy, schedules_of
+from petveil.flows.tracking import end_run
 from petveil.settings_service import Job
-from petveil.storage.files import locate
+from petveil.storage.files import locate, output_errors
 from petveil.storage.lock import is_held
 
 GRACE_SECONDS = 25
@@ -108,9 +109,9 @@ class JobQueue:
                 if state.is_cancelling() or state.is_cancelled():
                     child.stop()
                 continue
-            if state.type in UNFINISHED:
+            if state.type in UNFINISHED or state.is_crashed():
                 cause = "was stopped" if child.kill_at < float("inf") else f"died (status {status})"
-                state = self._end(child.run, state, f"Its process {cause}. The next run goes on from here.")
+                state = end_run(self._client, child.run, f"Its process {cause}. The next run goes on from here.")
             child.stop()
             del self._children[out]
             _say(f"{child.label}: {state.name}. {state.message or ''}")
@@ -124,18 +125,14 @@ class JobQueue:
         ):
             assert run.state
             if run.id not in ours and datetime.now(UTC) - run.state.timestamp > UNLOCKED_AT_MOST:
-                with suppress(PetveilError, OSError):  # the folder cannot be reached, so nobody can tell yet
-                    if not is_held(locate(self._job_of[run.deployment_id].out)):
-                        self._end(run.id, run.state, "Its process is gone. The next run goes on from here.")
-
-    def _end(self, run: UUID, state: State, message: str) -> State:
-        ending: State = Cancelled(message=message) if state.is_cancelling() else Crashed(message=message)
-        self._client.set_flow_run_state(run, ending, force=True)
-        return ending
+                out = locate(self._job_of[run.deployment_id].out)
+                with suppress(PetveilError), output_errors(out):  # if it cannot be reached, nobody can tell yet
+                    if not is_held(out):
+                        end_run(self._client, run.id, "Its process is gone. The next run goes on from here.")
 
     def _start_due(self) -> None:
         deployments = [deployment for deployment in self._job_of if deployment]
-        due: list[FlowRun] = self._client.get_scheduled_flow_runs_for_deployments(deployments, datetime.now(UTC))  # type: ignore[arg-type, assignment]
+        due: list[FlowRun] = self._client.get_scheduled_flow_runs_for_deployments(deployments, datetime.now(UTC))  # type: ignore[assignment]
         due.sort(key=lambda run: run.next_scheduled_start_time or datetime.now(UTC))
         latest = {run.deployment_id: run.id for run in due if run.auto_scheduled}
         for run in due:

@@ -1,14 +1,15 @@
 """What `audit` and `deface` share: one cohort, one locked store, workers, and a Prefect task for each patient."""
 
-import errno
+import contextvars
+import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from petveil.errors import PetveilError, ScanError
@@ -16,18 +17,22 @@ from petveil.flows.progress import progress
 from petveil.flows.tracking import Tracker, tracking
 from petveil.flows.workers import JobError, Workers
 from petveil.settings import Settings
-from petveil.stages.attempt import DISK_FULL, Later
+from petveil.stages.attempt import Later
 from petveil.stages.plan import plan_key, stored_result
 from petveil.storage.blocks import drop_blocks
 from petveil.storage.cohort import Cohort, ScanFile, find_cohort
-from petveil.storage.files import Location, is_inside
+from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
 from petveil.storage.ledger import Ledger
-from petveil.storage.listing import REQUESTS_AT_ONCE
+from petveil.storage.listing import look_up
 from petveil.storage.lock import exclusive
 from petveil.storage.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
 from petveil.storage.store import Store
 
 Outcome = TypeVar("Outcome")
+#: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
+WATCHED_AT_ONCE = 8
+PATIENTS_IN_A_BATCH = 200
+FOLDERS_WRITTEN = ("store.zarr", "review", "cohort")
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,10 @@ class Run:
             if result:
                 started.append(result)
             elif scan.unreadable:
-                started.append(ScanResult.unassessed(scan, scan.unreadable))
+                started.append(self._failed(scan, scan.unreadable, scan.unreadable))
             elif chosen is not None and scan.patient not in chosen:
-                started.append(ScanResult.unassessed(scan, **failures.get(scan.id, {"reason": NOT_CHOSEN})))
+                note = failures.get(scan.id, {"reason": NOT_CHOSEN})
+                started.append(ScanResult.unassessed(scan, note["reason"], note.get("public_reason")))
             elif self.settings.settle_seconds and time.time() - scan.modified < self.settings.settle_seconds:
                 started.append(ScanResult.unassessed(scan, STILL_ARRIVING))
             else:
@@ -83,11 +89,13 @@ class Run:
             try:
                 result = begun if isinstance(begun, ScanResult) else begun.result()
             except ScanError as error:
-                result = replace(ScanResult.unassessed(scan, str(error), public_cause(error)), computed=True)
+                result = replace(self._failed(scan, str(error), public_cause(error)), computed=True)
+                if self._has_changed(scan):
+                    result = ScanResult.unassessed(scan, STILL_ARRIVING)
             if result.has_failed:
                 if failures.get(scan.id, {}).get("reason") != result.reason:
                     ledger.note_failure(result)
-            elif scan.id in failures:
+            elif scan.id in failures and not failures[scan.id].get("withheld"):
                 ledger.clear_failure(scan.id)
             return result
 
@@ -107,27 +115,37 @@ class Run:
         *,
         trouble: Callable[[Outcome], str | None],
     ) -> list[Outcome]:
-        """Call every wait; those of a busy patient inside one Prefect task, which fails if `trouble` names any."""
-        outcomes: list[Outcome] = []
-        show_share = self.tracker.progress(step)
-        done = 0
-        for patient, own in waits.items():
+        """Call every wait, perhaps from several threads, and give the outcomes in order.
 
-            def wait_for_all(own: Sequence[Callable[[], Outcome]] = own) -> list[Outcome]:
-                return [wait() for wait in own]
+        A busy patient's waits make one Prefect task, which fails if `trouble` names any. Where no one can watch, a task
+        covers a batch of patients, since it costs as much as a small scan does.
+        """
+        patients = [patient for patient in waits if patient in busy]
+        size = 1 if self.tracker.is_watched else PATIENTS_IN_A_BATCH
+        batches = [patients[start : start + size] for start in range(0, len(patients), size)]
+        outcomes = {patient: [wait() for wait in own] for patient, own in waits.items() if patient not in busy}
 
-            if patient in busy:
-                outcomes += self.tracker.task(
-                    f"{step} {self.store.alias(patient)}",
-                    wait_for_all,
-                    trouble=lambda found: "; ".join(dict.fromkeys(filter(None, map(trouble, found)))),
-                )
-                done += 1
-                show_share(done / len(busy))
-            else:
-                outcomes += wait_for_all()
-        show_share(1)
-        return outcomes
+        def troubles(found: dict[str, list[Outcome]]) -> str:
+            return "; ".join(dict.fromkeys(filter(None, (trouble(one) for own in found.values() for one in own))))
+
+        def track(batch: list[str]) -> dict[str, list[Outcome]]:
+            label = f"{step} {self.store.alias(batch[0])}" + (f" and {len(batch) - 1} more" if batch[1:] else "")
+            return self.tracker.task(label, lambda: {p: [wait() for wait in waits[p]] for p in batch}, trouble=troubles)
+
+        show_share = self.tracker.progress(step) if batches else lambda _: None
+        pool = ThreadPoolExecutor(WATCHED_AT_ONCE if self.tracker.is_watched else 1)
+        try:
+            tracked = [pool.submit(contextvars.copy_context().run, track, batch) for batch in batches]
+            for done, future in enumerate(as_completed(tracked), 1):
+                outcomes |= future.result()
+                show_share(done / len(batches))
+        except BaseException as error:
+            pool.shutdown(wait=False, cancel_futures=True)
+            self.workers.stop(error if isinstance(error, Exception) else None)
+            raise
+        finally:
+            pool.shutdown()
+        return [outcome for patient in waits for outcome in outcomes[patient]]
 
     def all_of(self, step: str, futures: Sequence[Future[Outcome]]) -> list[Outcome]:
         """Wait, as one Prefect task, for jobs without which the run cannot go on."""
@@ -137,14 +155,20 @@ class Run:
             with progress(step, futures if len(futures) > 8 else []):
                 return self.tracker.task(step, lambda: [future.result() for future in futures])
         except ScanError as error:
-            raise PetveilError(f"{step} failed: {error}. Finished work is kept; run the same command again") from None
+            message = f"{step} failed: {error}. Finished work is kept; run the same command again"
+            raise StopError(message, f"{step.lower()} failed; `petveil status` gives the cause") from None
 
-    def each(self, look_up: Callable[[Any], Outcome], items: Sequence[Any]) -> list[Outcome]:
-        """Small reads of the store, overlapped where each is a request."""
-        if isinstance(self.out, Path):
-            return list(map(look_up, items))
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            return list(pool.map(look_up, items))
+    def each(self, read: Callable[[Any], Outcome], items: Sequence[Any]) -> list[Outcome]:
+        return self.store.each(read, items)
+
+    def _failed(self, scan: ScanFile, reason: str, public_reason: str) -> ScanResult:
+        """A library's or a server's words may have brought the file's path into a reason."""
+        paths = "|".join(map(re.escape, scan.parts))
+        return ScanResult.unassessed(scan, reason, re.sub(rf"\S*(?:{paths})", "the file", public_reason))
+
+    def _has_changed(self, scan: ScanFile) -> bool:
+        """Since the cohort was listed, as happens to a file that is still being copied in."""
+        return any(entry.modified > scan.modified for entry in look_up(self.cohort.root, scan.parts).values())
 
     def _named(self, patient: str, choice: Choice) -> bool:
         return patient in choice.patients or self.store.alias(patient) in choice.patients
@@ -154,7 +178,8 @@ class Run:
             return None
         patients = {scan.patient for scan in self.cohort.scans}
         if unknown := set(choice.patients) - patients - set(map(self.store.alias, patients)):
-            raise PetveilError(f"the cohort has no patient {', '.join(sorted(unknown))}; scans.csv lists its patients")
+            message = f"the cohort has no patient {', '.join(sorted(unknown))}; scans.csv lists its patients"
+            raise StopError(message, "the cohort has no patient with an id that was given")
         failed = {scan.patient for scan in self.cohort.scans if choice.only_failed and scan.id in failures}
         return failed | {patient for patient in patients if self._named(patient, choice)}
 
@@ -172,11 +197,14 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
     started = time.monotonic()
     if out == where or is_inside(where, out / "store.zarr"):
         raise PetveilError(f"{out}: the output folder cannot be the cohort itself")
-    with _output_errors(out):
-        cohort = find_cohort(where, exclude=out)
+    with output_errors(out):
+        cohort = _find_or_refuse(command, where, out)
         with exclusive(out):
             store = Store.open(out, create=True)
             ledger = Ledger(store)
+            last = ledger.run()
+            if last and last["state"] != "finished":
+                sweep_drafts(out, FOLDERS_WRITTEN)
             if forgotten := ledger.forgotten():
                 cohort = replace(cohort, scans=[s for s in cohort.scans if store.alias(s.patient) not in forgotten])
             rows = [
@@ -186,13 +214,41 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
             try:
                 drop_scans(store, keep={scan.id for scan in cohort.scans if not scan.unreadable})
                 (store.root / "failures").keep_only(scan.id for scan in cohort.scans)
-                with tracking() as tracker, Workers(settings.compute) as workers:
+                with tracking() as tracker, Workers(settings.compute, store=store) as workers:
+                    tracker.on_start = partial(_take_over, ledger, tracker, last)
                     yield Run(cohort, out, store, settings, workers, tracker, started)
+                if workers.had_faults:
+                    sweep_drafts(out, FOLDERS_WRITTEN)
             except BaseException as error:
                 with suppress(Exception):  # the store itself may be what failed
-                    ledger.end(str(error) or "interrupted")
+                    ledger.end(_cause_of(error))
                 raise
             ledger.end()
+
+
+def _find_or_refuse(command: str, where: Location, out: Location) -> Cohort:
+    """The cause names paths, so a run that nobody is sitting at leaves it for `petveil status`."""
+    try:
+        return find_cohort(where, exclude=out)
+    except PetveilError as error:
+        with suppress(Exception):
+            if os.environ.get("PREFECT_API_URL") or (out / "store.zarr").exists():
+                with exclusive(out):
+                    Ledger(Store.open(out, create=True)).refuse(command, str(error))
+        raise StopError(str(error), "the cohort cannot be read; `petveil status` gives the cause") from None
+
+
+def _take_over(ledger: Ledger, tracker: Tracker, last: dict[str, Any], flow_run: str) -> None:
+    """We hold the lock, so a last run that never wrote its end is dead, whatever Prefect still shows."""
+    ledger.amend(flow_run=flow_run)
+    if last.get("state") == "running" and last.get("flow_run") not in (None, flow_run):
+        tracker.end_dead_run(last["flow_run"])
+
+
+def _cause_of(error: BaseException) -> str:
+    if isinstance(error, PetveilError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "it was interrupted"
 
 
 def drop_scans(store: Store, *, keep: set[str]) -> None:
@@ -202,12 +258,3 @@ def drop_scans(store: Store, *, keep: set[str]) -> None:
         drop_blocks(store, lambda member: not gone.isdisjoint(member.result.split("/")))
         for section in (store.root / "denoised", store.root / "defaced", scans):
             section.keep_only(keep)
-
-
-@contextmanager
-def _output_errors(out: Location) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
-        raise PetveilError(f"{out}: {cause}") from None

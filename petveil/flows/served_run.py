@@ -15,7 +15,7 @@ from petveil.flows.run import Choice
 from petveil.flows.tracking import run_scheduled
 from petveil.settings import Settings
 from petveil.settings_service import Job
-from petveil.storage.files import locate
+from petveil.storage.files import locate, output_errors
 from petveil.storage.lock import BusyError, exclusive
 
 WAIT_SECONDS = 5
@@ -37,7 +37,7 @@ def _run_once(job: Job, choice: Choice) -> None:
         from petveil.stages.readers_outputs import prepare
 
         prepare(out)
-        with exclusive(out):
+        with output_errors(out), exclusive(out):
             run_simulation(job.settings, out, job.compute)
     elif job.command == "deface":
         from petveil.flows.deface import run_deface

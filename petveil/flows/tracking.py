@@ -6,9 +6,11 @@ bland one there and raised again here.
 
 import os
 import secrets
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 from uuid import UUID
@@ -29,6 +31,9 @@ class Tracker:
         self._stack = stack
         self._server: dict[str, Any] | None = None
         self._task: Any = None
+        self._per_thread = threading.local()
+        #: Told the flow run's id as it starts, if it goes to a lasting server.
+        self.on_start: Callable[[str], None] = lambda _: None
         self._in_flow = False
 
     def warm_up(self) -> None:
@@ -57,11 +62,17 @@ class Tracker:
         from prefect.context import FlowRunContext
         from prefect.states import Completed, Failed
 
+        def announced() -> Result:
+            context = FlowRunContext.get()
+            if self.is_watched and context and context.flow_run:
+                self.on_start(str(context.flow_run.id))
+            return body()
+
         if FlowRunContext.get():
-            result = body()
+            result = announced()
             _troubles.get([]).extend(filter(None, [trouble(result)]))
             return result
-        outcome = _Outcome(body)
+        outcome = _Outcome(announced)
 
         def run() -> Any:
             failure = outcome.run() or trouble(outcome.value)
@@ -69,8 +80,14 @@ class Tracker:
 
         with self._settings():
             self._check_server()
-            prefect.flow(name=name, persist_result=False)(run)(return_state=True)
-            _flush()
+            try:
+                prefect.flow(name=name, persist_result=False)(run)(return_state=True)
+            except Exception as error:
+                if not outcome.has_run:
+                    raise PetveilError(f"Prefect could not start the flow: {error}") from None
+                print("The work is done, but Prefect could not be told.", file=sys.stderr)
+            finally:
+                _flush()
         return outcome.result()
 
     def task(
@@ -84,16 +101,18 @@ class Tracker:
         from prefect.states import Completed, Failed
 
         def run(label: str) -> Any:
-            failure = self._outcome.run() or self._trouble(self._outcome.value)
+            outcome, trouble = self._per_thread.step
+            failure = outcome.run() or trouble(outcome.value)
             return Failed(message=failure) if failure else Completed()
 
-        self._outcome, self._trouble = _Outcome(wait), trouble
+        self._per_thread.step = (outcome := _Outcome(wait)), trouble
         # The store's receipts decide what reruns, so Prefect's cache is off.
         self._task = self._task or prefect.task(
             name="step", task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False
         )(run)
-        self._task(label, return_state=True)
-        return self._outcome.result()
+        with suppress(*_prefect_away()):
+            self._task(label, return_state=True)
+        return outcome.result() if outcome.has_run else wait()
 
     def progress(self, description: str) -> Callable[[float], None]:
         """A way to move a progress bar in Prefect's UI, from 0 to 1."""
@@ -101,16 +120,29 @@ class Tracker:
             return lambda _: None
         from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
-        artifact: Any = create_progress_artifact(0, description=description)
-        shown_at = 0.0
+        try:
+            artifact: Any = create_progress_artifact(0, description=description)
+        except _prefect_away():
+            return lambda _: None
+        due_at = 0.0
 
         def show(share: float) -> None:
-            nonlocal shown_at
-            if share == 1 or time.monotonic() - shown_at > 3:
-                update_progress_artifact(artifact, 100 * share)
-                shown_at = time.monotonic()
+            nonlocal due_at
+            if share == 1 or time.monotonic() > due_at:
+                due_at = time.monotonic() + 3
+                try:
+                    update_progress_artifact(artifact, 100 * share, description=description)
+                except _prefect_away():
+                    due_at = time.monotonic() + 300  # each try costs the client's whole back-off
 
         return show
+
+    def end_dead_run(self, run_id: str) -> None:
+        """Call inside a flow, for an earlier run whose process is known to be gone."""
+        from prefect import get_client
+
+        with suppress(*_prefect_away()), get_client(sync_client=True) as client:
+            end_run(client, UUID(run_id), "Its process is gone. A later run has gone on from here.")
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
@@ -148,7 +180,8 @@ def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None
     from prefect.states import Completed, Failed
 
     def run(**parameters: Any) -> Any:
-        _troubles.set(troubles := [])
+        troubles: list[str] = []
+        _troubles.set(troubles)
         failure = _Outcome(lambda: work(parameters)).run() or " ".join(troubles)
         return Failed(message=failure) if failure else Completed()
 
@@ -160,15 +193,43 @@ def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None
         _flush()
 
 
+def end_run(client: Any, run_id: UUID, message: str) -> Any:
+    """Close a dead flow run, and the tasks that it left open. Gives its final state."""
+    from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+    from prefect.states import Cancelled, Crashed
+
+    state = client.read_flow_run(run_id).state
+    if not state.is_final():
+        state = Cancelled(message=message) if state.is_cancelling() else Crashed(message=message)
+        client.set_flow_run_state(run_id, state, force=True)
+    for task in client.read_task_runs(
+        flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [run_id]}}),
+        task_run_filter=TaskRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}),
+    ):
+        if state.is_crashed() or state.is_cancelled():
+            client.set_task_run_state(task.id, Crashed(message=message), force=True)
+    return state
+
+
+def _prefect_away() -> tuple[type[Exception], ...]:
+    """Work never fails because it could not be shown."""
+    import httpx
+    from prefect.exceptions import ObjectNotFound
+
+    return httpx.HTTPError, ObjectNotFound
+
+
 class _Outcome:
     """What a closure returned or raised, kept out of Prefect's sight."""
 
     def __init__(self, work: Callable[[], Any]) -> None:
         self.value: Any = None
+        self.has_run = False
         self._work = work
         self._error: Exception | None = PetveilError("Prefect did not run the flow")
 
     def run(self) -> str | None:
+        self.has_run = True
         try:
             self.value, self._error = self._work(), None
         except Exception as error:

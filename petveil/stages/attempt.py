@@ -1,14 +1,12 @@
 """Turn whatever goes wrong on a worker into a value that says whether trying again could help."""
 
-import errno
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from petveil.errors import PetveilError
-
-DISK_FULL = "the output's disk is full; free some space and run the same command again"
+from petveil.storage.files import DISK_FULL, StopError, is_disk_full, is_storage_error
 
 
 @dataclass(frozen=True)
@@ -23,10 +21,14 @@ class Later:
 
 @dataclass(frozen=True)
 class Fault:
-    """Something that may pass, such as a dropped connection. `detail` can hold a path; `cause` never does."""
+    """Something that may pass, such as a dropped connection. `detail` can hold a path; `cause` never does.
+
+    `is_outside` says that the storage or the network failed, and not the work itself.
+    """
 
     cause: str
     detail: str = ""
+    is_outside: bool = False
 
 
 class Sealed:
@@ -42,6 +44,6 @@ def attempt(function: Callable[..., Any], sealed: Sealed) -> Any:
     except PetveilError as error:
         return error.with_traceback(None)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return PetveilError(DISK_FULL)
-        return Fault(f"it was stopped by {type(error).__name__}", f": {error}")
+        if is_disk_full(error):
+            return StopError(DISK_FULL)
+        return Fault(f"it was stopped by {type(error).__name__}", f": {error}", is_storage_error(error))

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from petveil.storage.files import Location
+from petveil.storage.files import Location, output_errors
 from petveil.storage.ledger import Ledger
 from petveil.storage.lock import is_held
 from petveil.storage.results import VERDICTS
@@ -11,28 +11,33 @@ from petveil.storage.store import Store
 
 
 def read_status(out: Location) -> dict[str, Any]:
+    with output_errors(out):
+        return _read_status(out)
+
+
+def _read_status(out: Location) -> dict[str, Any]:
     store = Store.open(out)
     ledger = Ledger(store)
     run, failures = ledger.run(), ledger.failures()
     if run.get("state") == "running" and not is_held(out):
         run |= {"state": "stopped", "cause": "its process ended before it had finished"}
-    scans = []
-    for scan in ledger.scans():
+
+    def row(scan: dict[str, str]) -> dict[str, Any]:
         receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"])
         failure = failures.get(scan["id"])
-        scans.append(
-            {name: scan[name] for name in ("id", "path", "patient")}
-            | {
-                "opaque_id": store.alias(scan["patient"]),
-                "state": "failed"
-                if failure and (not receipt or failure.get("withheld"))
-                else "done"
-                if receipt
-                else "to_do",
-                "verdict": receipt.facts["verdict"] if receipt else "unassessed",
-                "reason": failure["reason"] if failure else receipt.facts["reason"] if receipt else None,
-            }
-        )
+        reason: str | None
+        if failure and (not receipt or failure.get("withheld")):
+            state, reason = "failed", failure["reason"]
+        else:
+            state, reason = ("done", receipt.facts["reason"]) if receipt else ("to_do", None)
+        return {name: scan[name] for name in ("id", "path", "patient")} | {
+            "opaque_id": store.alias(scan["patient"]),
+            "state": state,
+            "verdict": receipt.facts["verdict"] if receipt else "unassessed",
+            "reason": reason,
+        }
+
+    scans = store.each(row, ledger.scans())
     states, verdicts = (Counter(scan[name] for scan in scans) for name in ("state", "verdict"))
     return {
         "run": run,

@@ -1,24 +1,83 @@
 """Write whole files, local or remote, so that a reader never meets half of one."""
 
 import csv
+import errno
 import io
+import itertools
 import json
 import os
+import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from upath import UPath
 
+from petveil.errors import PetveilError
+
 Location = Path | UPath
 PARTIAL = ".partial"
+DRAFT_NAME = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(PARTIAL)}")
+DISK_FULL = "the output's disk is full; free some space and run the same command again"
+S3_OPTIONS: dict[str, Any] = {
+    "use_listings_cache": False,  # other processes write there too
+    "default_block_size": 16 << 20,
+    "config_kwargs": {"retries": {"total_max_attempts": 2, "mode": "standard"}},  # s3fs makes five tries of these
+}
+#: By remote folder, a check that this process still holds its lock. It raises if not.
+write_guards: dict[str, Callable[[], None]] = {}
+
+
+class StopError(PetveilError):
+    """A run cannot go on. `public_cause` holds no path or patient id, so Prefect may show it."""
+
+    def __init__(self, message: str, public_cause: str = "") -> None:
+        super().__init__(message)
+        self.public_cause = public_cause or message
 
 
 def locate(where: str | os.PathLike[str] | UPath) -> Location:
     """A URL such as s3://bucket/folder, or an absolute local path that means the same in every process."""
-    return UPath(where) if "://" in str(where) else Path(str(where)).expanduser().resolve()
+    if "://" not in str(where):
+        return Path(str(where)).expanduser().resolve()
+    try:
+        if str(where).startswith(("s3://", "s3a://")):
+            return UPath(str(where).rstrip("/"), **S3_OPTIONS | dict(getattr(where, "storage_options", {})))
+        return UPath(where)
+    except (ValueError, ImportError, NotImplementedError) as error:
+        raise PetveilError(f"{where}: give a local path or s3://bucket/folder ({error})") from None
+
+
+def is_storage_error(error: BaseException) -> bool:
+    """S3's client has errors of its own for missing credentials and dead connections."""
+    return isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp"))
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def output_errors(out: Location) -> Iterator[None]:
+    """Turn a failure of the disk or the object store into an error that names the folder."""
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise StopError(f"{out}: {DISK_FULL}", DISK_FULL) from None
+        if is_storage_error(error):
+            public = f"the output folder cannot be read or written ({type(error).__name__})"
+            raise StopError(f"{out}: {error}", public) from None
+        raise
+
+
+def confirm_lock(path: Location) -> None:
+    """Call before changing `path`. A lock on S3 can lapse while its holder is paused or cut off."""
+    for folder, guard in tuple(write_guards.items()):
+        if f"{path}/".startswith(f"{folder.rstrip('/')}/"):
+            guard()
 
 
 def is_inside(path: Location, folder: Location) -> bool:
@@ -41,9 +100,11 @@ def replacing(path: Location, *, private: bool = True) -> Iterator[IO[bytes]]:
         try:
             yield upload
             upload.close()
+            confirm_lock(path)
             upload.commit()
         except BaseException:
-            upload.discard()
+            with suppress(Exception):  # `sweep_drafts` removes what this cannot
+                upload.discard()
             upload.closed = True
             raise
         return
@@ -58,8 +119,35 @@ def replacing(path: Location, *, private: bool = True) -> Iterator[IO[bytes]]:
 
 
 def write_file(path: Location, content: str | bytes, *, private: bool = True) -> None:
-    with replacing(path, private=private) as file:
-        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    encoded = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    if isinstance(path, Path):
+        with replacing(path, private=private) as file:
+            file.write(encoded)
+    else:
+        confirm_lock(path)
+        path.fs.pipe_file(path.path, encoded)  # one request, where `replacing` makes three
+
+
+def sweep_drafts(folder: Location, subfolders: Sequence[str]) -> None:
+    """Remove what killed writers left in the folder itself, and anywhere below these subfolders."""
+    if isinstance(folder, Path):
+        for top in (folder, *(folder / name for name in subfolders)):
+            for parent, _, names in itertools.islice(os.walk(top), 1 if top == folder else None):
+                for name in filter(DRAFT_NAME.fullmatch, names):
+                    Path(parent, name).unlink(missing_ok=True)
+        return
+    bucket, _, key = folder.path.partition("/")
+    prefix = f"{key}/".lstrip("/")
+    page: dict[str, Any] = {"IsTruncated": True}
+    with suppress(PermissionError):  # a bucket's lifecycle rule can do the same
+        while page.get("IsTruncated"):
+            markers = {name: page[f"Next{name}"] for name in ("KeyMarker", "UploadIdMarker") if f"Next{name}" in page}
+            page = folder.fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=prefix, **markers)
+            for upload in page.get("Uploads", []):
+                first, is_deeper, _ = upload["Key"].removeprefix(prefix).partition("/")
+                if first in subfolders or not is_deeper:
+                    with suppress(FileNotFoundError):
+                        folder.fs.abort_mpu(bucket, upload["Key"], upload["UploadId"])
 
 
 def write_json(path: Location, content: Any, *, private: bool = True) -> None:

@@ -19,8 +19,15 @@ class Ledger:
         (self.store.root / "run").describe({"command": command, "state": "running", "started": _now(), "cause": None})
 
     def end(self, cause: str | None = None) -> None:
-        state = {"state": "stopped" if cause else "finished", "ended": _now(), "cause": cause}
-        (self.store.root / "run").describe(self.run() | state)
+        self.amend(state="stopped" if cause else "finished", ended=_now(), cause=cause)
+
+    def refuse(self, command: str, cause: str) -> None:
+        """A run could not start. The last list of scans stands."""
+        self.amend(command=command, started=_now())
+        self.end(cause)
+
+    def amend(self, **facts: Any) -> None:
+        (self.store.root / "run").describe(self.run() | facts)
 
     def run(self) -> dict[str, Any]:
         return (self.store.root / "run").attributes() or {}

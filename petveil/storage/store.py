@@ -4,15 +4,18 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import xxhash
 
 from petveil.errors import PetveilError
-from petveil.storage.files import PARTIAL, Location, write_file
+from petveil.storage.files import PARTIAL, Location, confirm_lock, write_file
+from petveil.storage.listing import REQUESTS_AT_ONCE
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 METADATA = "zarr.json"
+Found = TypeVar("Found")
 
 
 class DamagedResultError(Exception):
@@ -49,7 +53,7 @@ class Group:
 
     def attributes(self) -> dict[str, Any] | None:
         try:
-            return json.loads((self.location / METADATA).read_bytes())["attributes"]
+            return json.loads(self._read_file(METADATA))["attributes"]
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
             return None
 
@@ -99,27 +103,47 @@ class Group:
 
         if self.receipt() is None:
             raise DamagedResultError(f"the stored {variable.name} are incomplete")
+        folder = self.location / variable.name
         try:
-            return zarr.open_array(str(self.location / variable.name), mode="r", zarr_format=3)[where]  # type: ignore[return-value]
+            array = zarr.open_array(folder if isinstance(folder, Path) else _remote(folder), mode="r", zarr_format=3)
+            return array[where]  # type: ignore[return-value]
         except (ValueError, RuntimeError) as error:
             self.withdraw()
             raise DamagedResultError(f"the stored {variable.name} are corrupt: {error}") from None
 
     def children(self) -> list[str]:
-        if not self.location.is_dir():
+        try:
+            if isinstance(self.location, Path):
+                names = os.listdir(self.location)  # noqa: PTH208 (far faster than pathlib)
+            else:
+                paths = self.location.fs.ls(self.location.path, detail=False)
+                names = [path.rpartition("/")[2] for path in paths if path != self.location.path]
+        except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(child.name for child in self.location.iterdir() if not child.name.endswith((METADATA, PARTIAL)))
+        return sorted(name for name in names if name and not name.endswith((METADATA, PARTIAL)))
 
     def keep_only(self, names: Iterable[str]) -> None:
         for name in set(self.children()) - set(names):
             (self / name).remove()
 
     def withdraw(self) -> None:
-        (self.location / METADATA).unlink(missing_ok=True)
+        if isinstance(self.location, Path):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (self.location / METADATA).unlink()
+        else:
+            confirm_lock(self.location)
+            with suppress(FileNotFoundError):
+                self.location.fs.rm_file(f"{self.location.path}/{METADATA}")
 
     def remove(self) -> None:
         self.withdraw()
         remove_folder(self.location)
+
+    def _read_file(self, name: str) -> bytes:
+        if not isinstance(self.location, Path):
+            return self.location.fs.cat_file(f"{self.location.path}/{name}")
+        with open(f"{self.location}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
 
     def _write_arrays(self, arrays: Mapping["Variable", "np.ndarray"]) -> dict[str, int]:
         if not arrays:
@@ -159,12 +183,23 @@ class Group:
 
 
 def remove_folder(folder: Location) -> None:
-    if not folder.exists():
-        return
+    """A stray file where a folder should be, such as a file browser leaves, goes too."""
     if isinstance(folder, Path):
-        shutil.rmtree(folder)
-    else:
-        folder.fs.rm(folder.path, recursive=True)
+        if folder.is_dir():
+            shutil.rmtree(folder)
+        else:
+            folder.unlink(missing_ok=True)
+    elif keys := folder.fs.find(folder.path):
+        confirm_lock(folder)
+        # Key by key, since s3fs's bulk removal reads names as patterns and passes over failures.
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(folder.fs.rm_file, keys))
+
+
+def _remote(folder: Any) -> Any:
+    from zarr.storage import FsspecStore
+
+    return FsspecStore.from_url(str(folder), dict(folder.storage_options), read_only=True)
 
 
 @dataclass(frozen=True)
@@ -199,6 +234,13 @@ class Store:
             if group.attributes() is None:
                 group.describe({})
         return group
+
+    def each(self, look_up: Callable[[Any], Found], items: Iterable[Any]) -> list[Found]:
+        """Small reads of the store, overlapped where each is a request."""
+        if isinstance(self.root.location, Path):
+            return list(map(look_up, items))
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(look_up, items))
 
     def alias(self, patient: str) -> str:
         import hmac
