@@ -31,6 +31,9 @@ class Lattice:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
+    def is_like(self, other: "Lattice") -> bool:
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, rtol=1e-6, atol=1e-3)
+
     def box_around(self, points: np.ndarray) -> Box:
         """The indices that cover these world points, as far as the lattice reaches. May be empty."""
         indices = transform(np.linalg.inv(self.affine), points)
@@ -101,7 +104,8 @@ class Pool:
         self._slices = 0
 
     def add(self, start: int, slices: np.ndarray) -> None:
-        values = np.ascontiguousarray(slices, np.float32)
+        values = np.ascontiguousarray(slices, np.float32).view()
+        values.flags.writeable = False  # Numba compiles once for each kind of array
         self.met_gaps |= _accumulate(values, start, self._sums, self._factors, self._skipped, self._limits)
         self._slices += len(slices)
 
@@ -152,7 +156,7 @@ def _accumulate(
     return gaps > 0
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy", forceinline=True)
 def interpolate(values: np.ndarray, a: float, b: float, c: float) -> float:
     """The value at a fractional index; NaN beyond the outermost voxels' faces."""
     last_a, last_b, last_c = values.shape[0] - 1, values.shape[1] - 1, values.shape[2] - 1

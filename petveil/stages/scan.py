@@ -1,6 +1,6 @@
 """Audit one image file: store it, find its head, render it and place landmarks, redoing only what is not stored."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +34,7 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     group.withdraw()
     stored, glance = _store_volume(group, cohort, scan)
     source = Volume.of(group / "volume", stored).source()
-    head = store_head(group / "head", stored.key, source, scan.claimed, glance)
+    head = _store_head(group / "head", stored.key, source, scan.claimed, glance)
     receipts = {"volume": stored, "head": head}
     if head.facts["pose"]:
         receipts["picture"] = store_picture(group / "picture", head, source, settings.rendering)
@@ -49,7 +49,7 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     return replace(result, computed=glance is not None or before is None or before.facts["keys"] != result.keys)
 
 
-def store_head(group: Group, volume_key: str, source: Source, claimed: str | None, glance: Glance | None) -> Receipt:
+def _store_head(group: Group, volume_key: str, source: Source, claimed: str | None, glance: Glance | None) -> Receipt:
     key = key_of(HEAD_VERSION, volume_key, claimed)
     if receipt := group.receipt(key):
         return receipt
@@ -67,14 +67,37 @@ def store_head(group: Group, volume_key: str, source: Source, claimed: str | Non
             HEAD_DEPTHS: head.skin.depths(head.pose, head_rays()),
         }
         facts |= {
-            name: getattr(head, name) for name in ("shows_face", "likeness", "closeness", "out_of_view", "covered")
+            name: getattr(head, name)
+            for name in ("shows_face", "is_beyond_doubt", "likeness", "closeness", "out_of_view", "covered")
         }
-        facts |= {
-            "pose": head.pose.tolist(),
-            "skin_level": head.skin.level,
-            "coverage": float(np.isfinite(arrays[FACE_DEPTHS]).mean()),
-        }
+        facts |= {"pose": head.pose.tolist(), "skin_level": head.skin.level}
+        facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())
     return group.write(key, facts, arrays)
+
+
+def ingest(
+    group: Group,
+    parts: tuple[Location, ...],
+    facts: dict[str, Any],
+    *,
+    also: Callable[[int, np.ndarray], None] | None = None,
+) -> tuple[Receipt, Glance]:
+    """Read a file once, into the store. `also` is shown each slab's first slice and real values."""
+    with open_nifti(parts) as stream:
+        volume = Volume(group, stream.layout)
+        glance = Glance(stream.layout.lattice, stream.layout.frames)
+
+        def glanced() -> Iterator[tuple[int, int, np.ndarray]]:
+            for frame, start, values in stream.slabs():
+                real = stream.layout.real(values)
+                glance.add(start, real)
+                if also:
+                    also(start, real)
+                yield frame, start, values
+
+        files = volume.write(glanced())
+    facts = facts | {"digest": stream.digest, "hidden": stream.hidden}
+    return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), glance
 
 
 def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Receipt, Glance | None]:
@@ -88,16 +111,7 @@ def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Recei
                 volume = Volume.of(group / "volume", receipt)
                 return volume.seal(receipt.key, receipt.files, receipt.facts | {"stamp": scan.stamp}), None
             group.remove()
-        with open_nifti(parts) as stream:
-            volume = Volume(group / "volume", stream.layout)
-            glance = Glance(stream.layout.lattice, stream.layout.frames)
-
-            def glanced() -> Iterator[tuple[int, int, np.ndarray]]:
-                for frame, start, values in stream.slabs():
-                    glance.add(start, stream.layout.real(values))
-                    yield frame, start, values
-
-            files = volume.write(glanced())
+        return ingest(group / "volume", parts, {"stamp": scan.stamp})
     except ScanError:
         group.remove()
         raise
@@ -105,8 +119,6 @@ def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Recei
         if error.filename not in map(str, parts):
             raise
         raise ScanError(f"it cannot be opened: {error.strerror}") from None
-    facts = {"stamp": scan.stamp, "digest": stream.digest, "hidden": stream.hidden}
-    return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), glance
 
 
 def _sidecar_keys(cohort: Location, scan: ScanFile) -> list[str]:

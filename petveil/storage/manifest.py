@@ -51,7 +51,7 @@ def verify(out: Location) -> list[str]:
     expected, cohort = read_manifest(out)["files"], out / "cohort"
     folders = {str(folder) for path in expected for folder in PurePosixPath(path).parents}
     try:
-        found = dict(_everything(cohort))
+        found = dict(everything_in(cohort))
     except OSError as error:
         raise PetveilError(f"{cohort}: cannot be listed ({error})") from error
     faults = dict.fromkeys(expected.keys() - found.keys(), "missing")
@@ -75,7 +75,7 @@ def verify(out: Location) -> list[str]:
     return [f"{fault}: {path}" for path, fault in sorted(faults.items())]
 
 
-def _everything(cohort: Location) -> Iterator[tuple[str, str]]:
+def everything_in(cohort: Location) -> Iterator[tuple[str, str]]:
     """Unlike the listing of a source cohort, this skips no litter and follows no link."""
     if not isinstance(cohort, Path):
         prefix = cohort.path.rstrip("/") + "/"

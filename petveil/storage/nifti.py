@@ -105,16 +105,17 @@ class NiftiStream:
         return self._digest.hexdigest()
 
     def slabs(self) -> Iterator[tuple[int, int, np.ndarray]]:
-        """The frame, first slice and stored values of each slab, in one buffer that the next slab overwrites."""
+        """The frame, first slice and stored values of each slab. The values are read-only."""
         depth, height, width = self.layout.lattice.shape
-        buffer = np.empty((self.layout.slab_depth, height, width), self.layout.dtype)
-        swapped = not self.header.get_data_dtype().isnative
+        dtype, step = self.header.get_data_dtype(), self.layout.slab_depth
         for frame in range(self.layout.frames):
-            for start in range(0, depth, len(buffer)):
-                slab = buffer[: depth - start]
-                if self._file.readinto(slab.data.cast("B")) < slab.nbytes:
+            for start in range(0, depth, step):
+                count = min(step, depth - start) * height * width * dtype.itemsize
+                content = self._file.read(count)
+                if len(content) < count:
                     raise EOFError
-                yield frame, start, slab.byteswap(inplace=True) if swapped else slab
+                slab = np.frombuffer(content, dtype).reshape(-1, height, width)
+                yield frame, start, slab.astype(self.layout.dtype, copy=False)
         # Reading to the end also checks gzip's checksum.
         self._note_extra("bytes after the voxels", LARGEST_EXTENSIONS)
         if self._file.read(1):

@@ -20,7 +20,7 @@ from petveil.storage.store import METADATA, Group, Receipt
 from petveil.storage.variables import VOXELS
 
 CHUNK_SIDE = 128
-READ_BYTES = 64 << 20
+READ_BYTES = 32 << 20
 blosc.use_threads = False
 
 
@@ -44,8 +44,8 @@ class Volume:
         slab_bytes = (
             layout.slab_depth * (rows.stop - rows.start) * (columns.stop - columns.start) * layout.dtype.itemsize
         )
-        step = layout.slab_depth * max(1, (READ_BYTES if box else 0) // max(slab_bytes, 1))
-        for frame in range(layout.frames):
+        step = layout.slab_depth * max(1, (READ_BYTES if box else 0) // max(slab_bytes * 4 // layout.dtype.itemsize, 1))
+        for frame in range(layout.frames if slab_bytes else 0):
             for edge in range(planes.start - planes.start % layout.slab_depth, planes.stop, step):
                 where = (slice(max(edge, planes.start), min(edge + step, planes.stop)), rows, columns)
                 stored = self.group.read(VOXELS, (frame, *where) if layout.frames > 1 else where)

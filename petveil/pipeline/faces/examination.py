@@ -63,13 +63,15 @@ class Examination:
     is_blank: bool = False
 
 
-def examine(source: Source, claimed: str | None, glance: Glance | None = None) -> Examination:
+def examine(
+    source: Source, claimed: str | None, glance: Glance | None = None, *, upright_only: bool = False
+) -> Examination:
     if glance is None:
         glance = Glance(source.lattice)
         for start, values in source.read(None):
             glance.add(start, values)
     overview = glance.pool.result()
-    modality = recognise(np.concatenate(glance.rows), overview, claimed)
+    modality = recognise(np.concatenate(glance.rows), overview, claimed, source.lattice.spacing.min())
     if overview.values.min() == overview.values.max():
         if not _is_blank(source):
             raise ScanError("it is too small, or its values too strange, to show anything; look at it")
@@ -79,7 +81,9 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None) -
     elif modality == "label" and overview.values.max() > 0:
         overview = overview if _is_binary(glance, overview) else source.pooled(None, OVERVIEW_MM, (0, 1), 0)
     levels = estimate_levels(overview, modality)
-    head = find_head(overview, levels, modality, lambda around: source.skin(around, modality, levels))
+    head = find_head(
+        overview, levels, modality, lambda around: source.skin(around, modality, levels), upright_only=upright_only
+    )
     return Examination(modality, levels, overview, head)
 
 

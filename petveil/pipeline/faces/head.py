@@ -61,14 +61,16 @@ class Head:
 
     @property
     def is_beyond_doubt(self) -> bool:
-        return self.shows_face and self.merit > 0.85
+        return bool(self.shows_face and self.merit > 0.85)
 
 
-def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin) -> Head | None:
+def find_head(
+    overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, *, upright_only: bool = False
+) -> Head | None:
     """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
     search = Search(overview, levels.skin)
     heads = _fitted(search.upright(), read_skin, most=2)
-    if not any(head.is_beyond_doubt for head in heads):
+    if not upright_only and not any(head.is_beyond_doubt for head in heads):
         heads += _fitted(search.any_way_up(), read_skin, most=4)
     if not any(head.outline.is_head or (head.likeness > 0.78 and head.relief_in_view > 0.4) for head in heads):
         _check_enough_is_shown(overview, search, modality)

@@ -21,7 +21,7 @@ class Levels:
         return (self.air + self.tissue) / 2
 
 
-def recognise(rows: np.ndarray, overview: Grid, claimed: str | None) -> str:
+def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: float) -> str:
     """`CT`, `PET`, `MR`, `label` or `unknown`, from sample rows of voxels and the overview.
 
     Voxels settle what is CT and what is a label. PET and MR can look alike, so between those a name is believed.
@@ -43,7 +43,8 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None) -> str:
     if not tissue.size:
         return "unknown"
     hot = np.percentile(tissue, 99.5) - levels.air > 5 * (levels.tissue - levels.air)
-    if hot or (not whole and claimed == "CT"):  # the two channels of a PET/CT, named the wrong way round
+    # Without a hot organ, fractions on a coarse grid say PET; so does being the other half of a misnamed PET/CT.
+    if hot or (not whole and (finest_mm > 1.9 or claimed == "CT")):
         return "PET"
     return "MR" if whole and claimed is None else "unknown"
 

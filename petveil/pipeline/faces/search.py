@@ -4,19 +4,17 @@ from dataclasses import dataclass
 from functools import cache
 
 import edt
-import numba
 import numpy as np
 
+from petveil.pipeline.faces.outline_fit import SMALLEST, fit_outline
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.template import is_neck, outline
-from petveil.pipeline.grid import Grid, interpolate, transform
+from petveil.pipeline.grid import Grid, transform
 
 OVERVIEW_MM = 6.0
-SMALLEST, LARGEST = 0.6, 1.15
 #: Centres and radii of the largest balls inside the average head, at the level of the brain, the nose and the mouth.
 #: Whichever part of a head is in view, the thickest place in it is one of these.
 BALLS = ((0.0, -3.0, 45.0, 74.0), (0.0, 5.0, -10.0, 69.0), (0.0, 5.0, -48.0, 58.0))
-TOLERANCE_MM = 7.0
 MOST_SEEDS = 200
 
 
@@ -64,14 +62,12 @@ class Search:
         )
         body = Grid(solid, overview.affine).cropped((first, second, third))
         spacing = body.lattice.spacing
-        self.shows_skin = bool(body.values.any() and not body.values.all())
         distance = np.zeros(body.values.shape, np.float32)
-        if self.shows_skin:
+        if body.values.any() and not body.values.all():
             # Distances run between voxel centres, and the skin lies half a voxel short of that.
             distance = -edt.sdf(body.values, anisotropy=tuple(spacing))
             distance -= np.sign(distance) * np.float32(spacing.min() / 2)
         self._distance = Grid(distance, body.affine).smoothed(3)
-        self._to_index = np.linalg.inv(body.affine)
         starts = np.array([first.start, second.start, third.start])
         self._view = np.array([-starts - 0.5, solid.shape - starts - 0.5])
         self._seeds = _seeds(self._distance)
@@ -88,8 +84,7 @@ class Search:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Improve poses and stretches in place, and give each one's agreement and score."""
         template, weights = outline()[:points], _weights()[:points]
-        scan = (self._distance.values, self._to_index, self._view)
-        agreement = _fit(*scan, poses, stretches, template.points, template.normals, weights, steps)
+        agreement = fit_outline(self._distance, self._view, poses, stretches, template, weights, steps)
         return agreement, np.nan_to_num(agreement - 0.4) @ weights / weights.sum()
 
     def _run(self, turns: np.ndarray, *, each: int, keep: int) -> list[Candidate]:
@@ -104,7 +99,7 @@ class Search:
         )
         poses[..., 3, 3] = 1
         poses = poses.reshape(-1, 4, 4)
-        stretches = np.ones((len(poses), 3))
+        stretches = np.ones((len(poses), 2))
         # Each seed keeps its own best, or a long thigh's many middling fits would crowd out the head.
         promise = self._promise(poses, *self._improve(poses, stretches, 56, 3)).reshape(len(self._seeds), -1)
         best = np.argsort(-promise, kind="stable")[:, :each] + np.arange(0, promise.size, promise.shape[1])[:, None]
@@ -183,115 +178,17 @@ def _without_cavities(tissue: np.ndarray) -> np.ndarray:
 def _seeds(distance: Grid) -> np.ndarray:
     """Rows of x, y, z and depth: well-spread points on the middle lines of everything about as thick as a head."""
     depth = -distance.values
-    ridges = np.zeros(depth.shape, np.uint8)
-    for axis in range(3):
-        rising = np.diff(depth, axis=axis, prepend=-np.inf, append=-np.inf)
-        peaks = (np.delete(rising, -1, axis) >= 0) & (np.delete(rising, 0, axis) <= 0)
-        ridges += peaks
-    indices = np.argwhere((ridges >= 2) & (depth > 26) & (depth < 115))
+    indices = np.argwhere((depth > 26) & (depth < 115))
+    walled = np.pad(depth, 1, constant_values=-1)
+    here = np.ravel_multi_index(tuple(indices.T + 1), walled.shape)
+    flat, steps = walled.ravel(), np.array(walled.strides) // walled.itemsize
+    indices = indices[sum((flat[here] >= flat[here - step]) & (flat[here] >= flat[here + step]) for step in steps) >= 2]
     depths = depth[tuple(indices.T)]
     points = transform(distance.affine, indices)
     seeds: list[list[float]] = []
     while len(points) and len(seeds) < MOST_SEEDS:
         deepest = depths.argmax()
         seeds.append([*points[deepest], depths[deepest]])
-        apart = np.linalg.norm(points - points[deepest], axis=1) > max(30, 0.55 * depths[deepest])
+        apart = ((points - points[deepest]) ** 2) @ np.ones(3) > max(30, 0.55 * depths[deepest]) ** 2
         points, depths = points[apart], depths[apart]
     return np.array(seeds).reshape(-1, 4)
-
-
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-def _fit(
-    distance: np.ndarray,
-    to_index: np.ndarray,
-    view: np.ndarray,
-    poses: np.ndarray,
-    stretches: np.ndarray,
-    points: np.ndarray,
-    normals: np.ndarray,
-    weights: np.ndarray,
-    steps: int,
-) -> np.ndarray:
-    """Robust Gauss-Newton on the signed distance at the template's points, over shift, turn, size, and the
-    stretches in width and length by which heads differ most."""
-    agreement = np.empty((len(poses), len(points)), np.float32)
-    system, row, onto = np.empty((9, 12)), np.zeros(12), np.empty((3, 4))
-    top_a, top_b, top_c = distance.shape[0] - 1.0, distance.shape[1] - 1.0, distance.shape[2] - 1.0
-    for n in range(len(poses)):
-        pose, stretch = poses[n], stretches[n]
-        for step in range(steps + 1):
-            size = np.sqrt(pose[0, 0] ** 2 + pose[1, 0] ** 2 + pose[2, 0] ** 2)
-            for i in range(3):
-                for j in range(4):
-                    onto[i, j] = 0.0
-                    for k in range(4):
-                        onto[i, j] += to_index[i, k] * pose[k, j]
-            system[:] = 0.0
-            reach = max(6.0, 16.0 - 2.5 * step)
-            for p in range(len(points)):
-                x, y, z = points[p, 0] * stretch[0], points[p, 1] * stretch[1], points[p, 2]
-                a = onto[0, 0] * x + onto[0, 1] * y + onto[0, 2] * z + onto[0, 3]
-                b = onto[1, 0] * x + onto[1, 1] * y + onto[1, 2] * z + onto[1, 3]
-                c = onto[2, 0] * x + onto[2, 1] * y + onto[2, 2] * z + onto[2, 3]
-                if not (view[0, 0] < a < view[1, 0] and view[0, 1] < b < view[1, 1] and view[0, 2] < c < view[1, 2]):
-                    agreement[n, p] = np.nan
-                    continue
-                a, b, c = min(max(a, 0.0), top_a), min(max(b, 0.0), top_b), min(max(c, 0.0), top_c)
-                gap = interpolate(distance, a, b, c) / size
-                u, v, w = normals[p, 0], normals[p, 1], normals[p, 2]
-                if step == steps:
-                    da = 5 * (onto[0, 0] * u + onto[0, 1] * v + onto[0, 2] * w)
-                    db = 5 * (onto[1, 0] * u + onto[1, 1] * v + onto[1, 2] * w)
-                    dc = 5 * (onto[2, 0] * u + onto[2, 1] * v + onto[2, 2] * w)
-                    rise = interpolate(distance, a + da, b + db, c + dc) - interpolate(distance, a - da, b - db, c - dc)
-                    facing = 1.0 if np.isnan(rise) else min(max(rise / (7 * size), 0.0), 1.0)
-                    agreement[n, p] = facing / (1 + (gap / TOLERANCE_MM) ** 4)
-                    continue
-                weight = weights[p] / (1 + (gap / reach) ** 2) ** 2
-                # Turn and size are in units of 100 mm at the skin, so that one damping suits all.
-                row[0], row[1], row[2] = u, v, w
-                row[3], row[4], row[5] = (y * w - z * v) / 100, (z * u - x * w) / 100, (x * v - y * u) / 100
-                row[6], row[7], row[8], row[9] = (x * u + y * v + z * w) / 100, x * u / 100, y * v / 100, -gap
-                for i in range(9):
-                    scaled = weight * row[i]
-                    for j in range(12):
-                        system[i, j] += scaled * row[j]
-            if step < steps:
-                _move(pose, stretch, system, size, len(points))
-    return agreement
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _move(pose: np.ndarray, stretch: np.ndarray, system: np.ndarray, size: float, count: int) -> None:
-    """Solve the damped normal equations, and apply the step in the template's frame."""
-    for i in range(9):
-        system[i, i] += count * 0.002
-    # Pull an odd stretch, or a size beyond most adults', back towards the average.
-    for i, excess, pull in (
-        (6, size - 1, 0.03 if size > 1 else 0.0),
-        (7, stretch[0] - 1, 0.006),
-        (8, stretch[1] - 1, 0.02),
-    ):
-        system[i, i] += count * pull
-        system[i, 9] -= count * pull * excess * 100
-    for i in range(9):
-        pivot = 1 / system[i, i]
-        for j in range(12):
-            system[i, j] *= pivot
-        for k in range(9):
-            factor = system[k, i] if k != i else 0.0
-            for j in range(12):
-                system[k, j] -= factor * system[i, j]
-    growth = min(max(size * (1 + system[6, 9] / 100), SMALLEST), LARGEST) / size
-    stretch[0] = min(max(stretch[0] * (1 + system[7, 9] / 100), 0.88), 1.2)
-    stretch[1] = min(max(stretch[1] * (1 + system[8, 9] / 100), 0.9), 1.12)
-    a, b, c = system[3, 9] / 200, system[4, 9] / 200, system[5, 9] / 200
-    gain = 2 / (1 + a * a + b * b + c * c)
-    for i in range(3):
-        x, y, z = pose[i, 0], pose[i, 1], pose[i, 2]
-        pose[i, 3] += x * system[0, 9] + y * system[1, 9] + z * system[2, 9]
-        # Cayley's formula gives an exact rotation from the small angles.
-        u, v, w = y * c - z * b, z * a - x * c, x * b - y * a
-        pose[i, 0] = growth * (x + gain * (u + v * c - w * b))
-        pose[i, 1] = growth * (y + gain * (v + w * a - u * c))
-        pose[i, 2] = growth * (z + gain * (w + u * b - v * a))

@@ -30,9 +30,9 @@ class Skin:
         steps = np.ascontiguousarray(rays.directions @ onto[:3, :3].T)
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach)
 
-    def depths(self, pose: np.ndarray, rays: Rays) -> np.ndarray:
+    def depths(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> np.ndarray:
         """How far, in true millimetres, the skin lies beyond the unscaled template's."""
-        return (self.probe(pose, rays)[0] * size_of(pose) - rays.radii).astype(np.float32)
+        return (self.probe(pose, rays, reach=reach)[0] * size_of(pose) - rays.radii).astype(np.float32)
 
 
 def size_of(pose: np.ndarray) -> float:

@@ -1,0 +1,79 @@
+"""Write the fixed shape into a scan's slabs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from petveil.pipeline.defacing.region import AIR, KEEP, TISSUE, Region
+from petveil.pipeline.defacing.voxels import Voxels
+from petveil.pipeline.faces.modality import AIR_HU, SOFT_TISSUE_HU, Levels
+from petveil.pipeline.faces.template import CENTRE, face_rays
+from petveil.pipeline.grid import Box, Lattice, transform
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A region on one scan's lattice, less the voxels that must be kept."""
+
+    region: Region
+    lattice: Lattice
+    kept: Voxels
+
+    def painted(self, start: int, depth: int) -> tuple[Box, np.ndarray]:
+        """The part of a slab that the region reaches, and `Region.paint` there."""
+        planes, rows, columns = self.region.box(self.lattice)
+        first = max(planes.start, start)
+        last = max(first, min(planes.stop, start + depth))
+        painted = self.region.paint(self.lattice.cropped((slice(first, last), rows, columns)))
+        kept = np.unravel_index(
+            self.kept.within(first, last - first)[1], (max(last - first, 1), *self.lattice.shape[1:])
+        )
+        places = np.stack(kept, 1) - [0, rows.start, columns.start]
+        painted[tuple(places[((places >= 0) & (places < painted.shape)).all(1)].T)] = KEEP
+        return (slice(first - start, last - start), rows, columns), painted
+
+    def apply(self, start: int, stored: np.ndarray, palette: np.ndarray) -> np.ndarray:
+        """The slab with the region replaced; the slab itself where the region does not reach it."""
+        box, painted = self.painted(start, len(stored))
+        if not painted.any():
+            return stored
+        result = stored.copy()
+        np.copyto(result[box], palette[painted], where=painted != KEEP)
+        return result
+
+
+def palette(levels: Levels, dtype: np.dtype, slope: float, intercept: float, *, is_label: bool) -> np.ndarray:
+    """The stored value for each value of `Region.paint`."""
+    share = ((np.arange(256) - AIR) / (TISSUE - AIR)).clip(0)
+    stored = (levels.air + (share.round() if is_label else share) * (levels.tissue - levels.air) - intercept) / slope
+    if dtype.kind == "f":
+        return stored.astype(dtype)
+    return stored.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+def level_points(region: Region) -> tuple[np.ndarray, np.ndarray]:
+    """World points in the air before the face, and in the tissue beneath it, from which to take a fill's two values."""
+    rays = face_rays()[::2]
+    air, tissue = (
+        transform(region.pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + offsets)[..., None]).reshape(
+            -1, 3
+        )
+        for offsets in (np.array([18, 24, 30]), np.array([-10, -14, -18]))
+    )
+    return air, tissue[region.holds(tissue)]
+
+
+def fill_levels(modality: str, air: np.ndarray, tissue: np.ndarray, usual: Levels) -> Levels:
+    """One value for air and one for tissue, so that the fill has no texture to carry a shape.
+
+    For all but CT they are this frame's own, where enough of the face is in view to tell.
+    """
+    if modality == "CT":
+        return Levels(AIR_HU, SOFT_TISSUE_HU)
+    if modality == "label":
+        values, counts = np.unique(tissue, return_counts=True)
+        return Levels(0, float(values[counts.argmax()]) if len(values) else 0)
+    return Levels(
+        float(np.percentile(air, 40)) if len(air) >= 20 else usual.air,
+        float(np.median(tissue)) if len(tissue) >= 20 else usual.tissue,
+    )

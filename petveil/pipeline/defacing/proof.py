@@ -1,0 +1,58 @@
+"""Whether two scans share a frame, and whether a defaced scan may be released."""
+
+import numpy as np
+
+from petveil.pipeline.defacing.region import Region
+from petveil.pipeline.faces.surface import OUT_OF_VIEW, Skin, size_of
+from petveil.pipeline.faces.template import CENTRE, face_rays, head_rays, joined
+from petveil.pipeline.grid import transform
+
+FEWEST_RAYS = 60
+SAME_FRAME_MM = 2.5
+
+
+def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
+    """Whether the two skins lie together around the head at this pose, but for an even difference of level."""
+    rays = joined(head_rays(), face_rays()[::2])
+    one, other = (skin.probe(pose, rays)[0] for skin in (first, second))
+    gaps = (one - other)[np.isfinite(one - other)]
+    if len(gaps) < max(2 * FEWEST_RAYS, 0.6 * min(np.isfinite(one).sum(), np.isfinite(other).sum())):
+        return False
+    return bool(abs(np.median(gaps)) < 2 * SAME_FRAME_MM and np.median(np.abs(gaps - np.median(gaps))) < SAME_FRAME_MM)
+
+
+def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_mm: float) -> str | None:
+    """Why a defaced scan must be withheld, or None.
+
+    Nothing here rests on a fit or a detector failing: at the pose where the face was, the old skin must lie within the
+    region, and the new skin must be found, on the fixed shape and away from the old. Rays that pass a `kept` point, of
+    a lesion, are excused, up to a quarter of the face.
+    """
+    pose, shape = region.fixed_pose, region.shape_along(face_rays())
+    old = before.probe(region.pose, face_rays())[0] * size_of(region.pose) / size_of(pose)
+    new, met = after.probe(pose, shape, reach=14)
+    excused = _near(shape.directions, transform(np.linalg.inv(pose), kept) - CENTRE, voxel_mm)
+    if excused.mean() > 0.25:
+        return "its lesions, which are kept, cover too much of the face"
+    was_seen = np.isfinite(old) & ~excused
+    old_points = transform(pose, CENTRE + shape.directions[was_seen] * old[was_seen, None])
+    if was_seen.sum() < FEWEST_RAYS:
+        return "too little of its face could be measured to prove that it is gone"
+    if region.holds(old_points).mean() < 0.93:
+        return "part of its face lies outside the region that can be replaced"
+    checked = (met != OUT_OF_VIEW) & ~excused & region.holds(transform(pose, shape.points))
+    on_shape = np.abs(new - shape.radii) < max(1.5, 0.6 * voxel_mm)
+    if checked.sum() < FEWEST_RAYS or on_shape[checked].mean() < 0.9:
+        return "its new surface does not fit the fixed shape"
+    if (np.abs(new - old) < 1.5)[was_seen].mean() > 0.4:
+        return "its new surface still fits its original"
+    return None
+
+
+def _near(directions: np.ndarray, points: np.ndarray, voxel_mm: float) -> np.ndarray:
+    """Which rays pass within a voxel and some blur of any point that is near the skin."""
+    distances = np.linalg.norm(points, axis=1)
+    shallow = (distances > 80) & (distances < 160)
+    toward = np.unique((points[shallow] / distances[shallow, None] * 50).round(), axis=0)
+    closest = (directions @ (toward / np.linalg.norm(toward, axis=1, keepdims=True)).T).max(1, initial=-1)
+    return closest > np.cos((voxel_mm + 3) / 100)

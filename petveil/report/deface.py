@@ -1,0 +1,43 @@
+"""The report on a defacing, from its summary alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from petveil.report.audit import Entry, plot_chance, plot_top, strongest
+from petveil.report.page import embed, new_figure, render_page
+
+
+def deface_report(summary: dict[str, Any]) -> str:
+    entries = [
+        entry for entry in summary["matching"] or summary["matching_other_studies"] if entry["denoiser"] == "none"
+    ]
+
+    def best(stage: str, *, by_head: bool) -> Entry | None:
+        return strongest([e for e in entries if e["stage"] == stage and (e["matcher"] == "head") == by_head])
+
+    table: dict[str, dict[str, Entry]] = {}
+    for entry in entries:
+        table.setdefault(entry["matcher"], {})[f"{entry['stage']} {entry['query']}"] = entry
+    return render_page(
+        "deface.html",
+        summary=summary,
+        entries=entries,
+        table=table,
+        face_before=best("before", by_head=False),
+        face_after=best("after", by_head=False),
+        head_after=best("after", by_head=True),
+        figure=_figure(entries) if entries else None,
+    )
+
+
+def _figure(entries: Sequence[Entry]) -> str:
+    figure, panels = new_figure(2, sharey=True)
+    for panel, matcher, title in zip(panels, ("surface", "head"), ("By the face", "By the whole head"), strict=True):
+        shown = [entry for entry in entries if entry["matcher"] == matcher]
+        for entry in shown:
+            plot_top(panel, entry["top"], f"{'original' if entry['stage'] == 'before' else 'defaced'} {entry['query']}")
+        plot_chance(panel, shown[0])
+        panel.set(title=title)
+        panel.legend(fontsize="small")
+    panels[0].set(ylabel="Scans (%)")
+    return embed(figure)

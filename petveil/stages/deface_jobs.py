@@ -1,0 +1,72 @@
+"""Group audited files into studies to deface, and find the releases that still stand."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from petveil.settings import Settings
+from petveil.storage.cohort import Cohort
+from petveil.storage.file_kinds import split_ending
+from petveil.storage.pseudonyms import released_paths
+from petveil.storage.release import Release, Shelf
+from petveil.storage.results import ScanResult
+from petveil.storage.store import key_of
+
+DEFACE_VERSION = 1
+NO_LESION_MASK = "its study's mask was not assessed, so its lesions could not be kept"
+
+
+@dataclass(frozen=True)
+class StudyJob:
+    """`paths` and `masks` say, by scan id, where a file and the mask of its region go."""
+
+    patient: str
+    key: str
+    results: list[ScanResult]
+    paths: dict[str, str]
+    masks: dict[str, str]
+
+
+def plan_jobs(
+    cohort: Cohort, results: Sequence[ScanResult], key: bytes | None, settings: Settings
+) -> tuple[list[StudyJob], list[Release]]:
+    """The studies to work on, and the files that are withheld without trying."""
+    paths = released_paths(cohort, key)
+    masks = {scan_id: _mask_name(path) for scan_id, path in released_paths(cohort, None).items()}
+    studies = defaultdict(list)
+    for result in results:
+        studies[result.scan.patient, result.scan.study].append(result)
+    jobs, withheld = [], []
+    for (patient, _), files in studies.items():
+        lacks_mask = any(r.verdict == "unassessed" and r.scan.claimed == "label" for r in files)
+        usable = []
+        for result in files:
+            if result.verdict == "unassessed":
+                withheld.append(
+                    Release.withheld(result, f"not assessed: {result.reason}", f"not assessed: {result.public_reason}")
+                )
+            elif lacks_mask and any(other.has_head for other in files):
+                withheld.append(Release.withheld(result, NO_LESION_MASK))
+            else:
+                usable.append(result)
+        if usable:
+            ids = [result.scan.id for result in usable]
+            inputs = [
+                (r.scan.id, paths[r.scan.id], r.keys["head"], r.keys.get("landmarks-none"), r.verdict) for r in usable
+            ]
+            job_key = key_of(DEFACE_VERSION, settings.defacing.extent, settings.min_confidence, inputs)
+            jobs.append(StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}))
+    return jobs, withheld
+
+
+def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release | None:
+    receipt = (shelf.store.root / "defaced" / result.scan.id).receipt(job.key)
+    release = Release(result, **receipt.facts) if receipt else None
+    if release and release.outcome == "defaced" and not (shelf.masks / job.masks[result.scan.id]).exists():
+        return None
+    return release
+
+
+def _mask_name(path: str) -> str:
+    """The file's own name, so that two files never share a mask."""
+    return path if split_ending(path)[1].lower() == ".nii.gz" else f"{path}.nii.gz"

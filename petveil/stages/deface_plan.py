@@ -1,0 +1,153 @@
+"""Decide what becomes of each file of a study: which region it gets, if any, and which lesions are kept."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from petveil.pipeline.defacing.proof import share_a_frame
+from petveil.pipeline.defacing.region import Region, plan_region
+from petveil.pipeline.defacing.voxels import Voxels
+from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.search import pose_gap
+from petveil.pipeline.faces.surface import HEAD_BOX, Skin
+from petveil.pipeline.grid import transform
+from petveil.storage.results import ScanResult
+from petveil.storage.store import DamagedResultError, Receipt, Store
+from petveil.storage.volume import Volume
+
+LESION_WORDS = re.compile(r"(?<![a-z])(seg(?![a-z])|[gcp]tv|labelst[rs])|lesion|tumou?r")
+ANATOMY_WORDS = re.compile(
+    r"skull|body|skin|bone|mandib|maxill|teeth|tooth|eye|lens|nose|lips|face|head(?!.?(and.?)?neck)|total"
+)
+MOST_LESION_ML = 5000
+#: A mask whose name says nothing is taken for anatomy if it marks this much of the face.
+MOST_UNNAMED_ML = 60
+MOST_LESION_VOXELS = 4_000_000
+NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file that shares its frame"
+
+
+class Original:
+    """An audited file, with what the store holds of it."""
+
+    def __init__(self, store: Store, result: ScanResult) -> None:
+        self.result = result
+        group = store.root / "scans" / result.scan.id
+        volume, head = ((group / name).receipt(result.keys[name]) for name in ("volume", "head"))
+        if volume is None or head is None:
+            raise DamagedResultError("the stored audit is incomplete")
+        self.stored: Receipt = volume
+        self.head: Receipt = head
+        self.volume = Volume.of(group / "volume", volume)
+        self.lattice = self.volume.layout.lattice
+        self.levels = Levels(**head.facts["levels"])
+        self.pose = np.array(head.facts["pose"]) if head.facts["pose"] else None
+
+    def skin_around(self, pose: np.ndarray) -> Skin:
+        skin = self.volume.source().skin(transform(pose, HEAD_BOX), self.result.modality, self.levels)
+        return Skin(skin.grid, self.head.facts.get("skin_level", skin.level))
+
+    @cached_property
+    def skin(self) -> Skin:
+        assert self.pose is not None
+        return self.skin_around(self.pose)
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """With a region, the file is defaced; with a refusal, withheld; with neither, its voxels are copied.
+
+    A mask that `has_no_skin`, such as a skull's, has no surface to check, so its region is checked to be featureless.
+    """
+
+    region: Region | None = None
+    refusal: str | None = None
+    has_no_skin: bool = False
+
+
+@dataclass
+class StudyPlan:
+    treatments: dict[str, Treatment] = field(default_factory=dict)
+    lesions: list[Voxels] = field(default_factory=list)
+    frames: int = 0
+
+
+def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
+    plan = StudyPlan()
+    frames: list[tuple[Original, Region]] = []
+    scans_in: list[tuple[Original, Region]] = []
+    # The sharpest and surest face of each frame places the region for all of its files.
+    for file in sorted(originals, key=_fitness, reverse=True):
+        region = next((region for leader, region in frames if _shares_frame(file, leader)), None)
+        if region is None and file.head.facts.get("shows_face"):
+            assert file.pose is not None
+            region = plan_region(file.skin, file.pose, whole_head=whole_head)
+            frames.append((file, region))
+        if region:
+            plan.treatments[file.result.scan.id] = Treatment(region)
+            scans_in.append((file, region))
+    for file in originals:
+        if file.result.scan.id in plan.treatments:
+            continue
+        if file.result.modality == "label" and frames and not file.head.facts["blank"]:
+            region = next((region for scan, region in scans_in if scan.lattice.is_like(file.lattice)), frames[0][1])
+            plan.treatments[file.result.scan.id] = _treat_mask(file, region, plan)
+        else:
+            plan.treatments[file.result.scan.id] = Treatment(refusal=NO_FACE if file.result.has_head else None)
+    plan.frames = len(frames)
+    return plan
+
+
+def _fitness(file: Original) -> tuple[bool, bool, float, str]:
+    facts = file.head.facts
+    sureness = round(facts.get("likeness", 0) + facts.get("coverage", 0), 1)
+    return bool(facts.get("shows_face")), file.result.modality == "CT", sureness, file.result.scan.path
+
+
+def _shares_frame(file: Original, leader: Original) -> bool:
+    """Checked even for a file called `no_head`: if its skin follows the leader's face, it shows that face."""
+    assert leader.pose is not None
+    if file.head.facts["blank"] or (file.result.modality == "label" and not file.result.has_head):
+        return False
+    if file.pose is not None and file.head.facts["shows_face"]:
+        gap = pose_gap(file.pose, leader.pose)
+        if gap < 2 or gap > 25:
+            return gap < 2
+        return share_a_frame(leader.skin, file.skin, leader.pose)
+    return share_a_frame(leader.skin, file.skin_around(leader.pose), leader.pose)
+
+
+def _treat_mask(file: Original, region: Region, plan: StudyPlan) -> Treatment:
+    if file.result.has_head:
+        assert file.pose is not None
+        # A skull's or brain's outline fits the template at any turn, so only where it lies can be compared.
+        middles = [transform(pose, np.array([0, 0, 30.0])) for pose in (file.pose, region.pose)]
+        if np.linalg.norm(middles[0] - middles[1]) > 70:
+            return Treatment(refusal=NO_FACE)
+        return Treatment(region, has_no_skin=True)
+    folder, _, name = file.result.scan.path.lower().rpartition("/")
+    name = f"{folder.rpartition('/')[2] if folder.endswith(('labelstr', 'labelsts')) else ''}/{name}"
+    says_lesion = LESION_WORDS.search(name)
+    if ANATOMY_WORDS.search(name) and not (says_lesion and says_lesion[0] != "seg"):
+        return Treatment(region, has_no_skin=True)
+    # Of a mask too large to be lesions alone, only what lies around the head matters.
+    marked = _marked(file, None) or (says_lesion and _marked(file, region.box(file.lattice)[0]))
+    if marked and (says_lesion or region.holds(marked.points).sum() * file.lattice.voxel_ml < MOST_UNNAMED_ML):
+        plan.lesions += marked.pieces()
+        return Treatment()
+    return Treatment(region, has_no_skin=True)
+
+
+def _marked(file: Original, planes: slice | None) -> Voxels | None:
+    """The marked voxels in these slices or in all; None if they are more than lesions could be."""
+    depth, height, width = file.lattice.shape
+    planes = planes or slice(0, depth)
+    most = min(MOST_LESION_ML / file.lattice.voxel_ml, MOST_LESION_VOXELS)
+    found = np.zeros(0, np.int64)
+    for start, values in file.volume.source().read((planes, slice(0, height), slice(0, width))):
+        if np.count_nonzero(values) > most or len(found) > most:
+            return None
+        found = np.union1d(found, np.flatnonzero(values > 0) + (planes.start + start) * height * width)
+    return Voxels(file.lattice, found)

@@ -1,0 +1,102 @@
+"""Audit a defaced file as it was written, and decide whether it may be released."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from petveil.errors import ScanError
+from petveil.pipeline.defacing.fill import Patch
+from petveil.pipeline.defacing.proof import fault_in
+from petveil.pipeline.defacing.region import KEEP
+from petveil.pipeline.faces.examination import examine, silhouettes
+from petveil.pipeline.faces.surface import HEAD_BOX, Skin
+from petveil.pipeline.faces.template import face_rays, head_rays
+from petveil.pipeline.grid import transform
+from petveil.settings import Settings
+from petveil.stages.deface_plan import Original, Treatment
+from petveil.stages.measure import Measurements
+from petveil.stages.picture import store_landmarks, store_picture
+from petveil.stages.scan import ingest
+from petveil.storage.files import Location
+from petveil.storage.release import Release
+from petveil.storage.store import Group, key_of
+from petveil.storage.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES
+from petveil.storage.volume import Volume
+
+#: The fixed shape lies further from an eye socket than any real skin does.
+REACH_MM = 38
+
+
+def audit_again(
+    group: Group,
+    staged: tuple[Location, ...],
+    original: Original,
+    treatment: Treatment,
+    patch: Patch,
+    palettes: Sequence[np.ndarray],
+    measurements: Measurements,
+    settings: Settings,
+) -> Release:
+    """Depths and picture are taken at the original's pose, since a fit that fails on the new face proves nothing."""
+    result, region = original.result, patch.region
+    stored, glance = ingest(group / "volume", staged, {}, also=measurements.after.add)
+    volume = Volume.of(group / "volume", stored)
+    source = volume.source()
+    pose = original.pose if original.pose is not None and original.head.facts["shows_face"] else region.pose
+    before = original.skin if pose is original.pose else original.skin_around(pose)
+    after = Skin(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels).grid, before.level)
+    faults = [
+        None
+        if treatment.has_no_skin
+        else fault_in(before, after, region, patch.kept.points, original.lattice.spacing.max()),
+        None if _is_filled(volume, patch, palettes) else "its region does not hold the fixed shape",
+        None if measurements.is_unchanged() else "its brain or a lesion would have changed",
+        "its header still holds text" if stored.facts["hidden"] else None,
+    ]
+    arrays = {
+        FACE_DEPTHS: after.depths(pose, face_rays(), reach=REACH_MM),
+        HEAD_DEPTHS: after.depths(pose, head_rays(), reach=REACH_MM),
+        SILHOUETTES: silhouettes(glance.pool.result(), original.levels),
+    }
+    facts = original.head.facts | {"pose": pose.tolist(), "skin_level": before.level}
+    receipts = {"head": (group / "head").write(key_of(stored.key, original.head.key), facts, arrays)}
+    receipts["picture"] = store_picture(group / "picture", receipts["head"], source, settings.rendering)
+    receipts["landmarks-none"] = store_landmarks(
+        group / "landmarks-none", group / "picture", receipts["picture"], "none"
+    )
+    confidence = receipts["landmarks-none"].facts["confidence"] or 0
+    try:
+        found = examine(source, result.modality, glance, upright_only=bool(facts.get("is_beyond_doubt"))).head
+        verdict = "face" if found and found.shows_face else "head" if found or not treatment.has_no_skin else "no_head"
+    except ScanError:
+        verdict = "head"
+    (group / "volume").remove()
+    placed = {"none": confidence} if confidence >= settings.min_confidence else {}
+    if verdict == "face" or placed:
+        verdict = "face"
+        faults.append(f"the second audit still recognises a face, by {'landmarks' if placed else 'its surface'}")
+    fault = next(filter(None, faults), None)
+    lesions = measurements.lesions()
+    kept_note = (
+        "; a lesion in the face was kept, with the skin over it" if any(row["in_face"] for row in lesions) else ""
+    )
+    return Release(
+        result,
+        "withheld" if fault else "defaced",
+        fault or f"the {'face and scalp were' if region.whole_head else 'face was'} replaced{kept_note}",
+        public_reason=fault or "",
+        verdict_after=verdict,
+        brain=None if fault else measurements.brain(),
+        lesions=[] if fault else lesions,
+        confidence=placed,
+        keys={name: receipt.key for name, receipt in receipts.items()},
+    )
+
+
+def _is_filled(volume: Volume, patch: Patch, palettes: Sequence[np.ndarray]) -> bool:
+    box = patch.region.box(patch.lattice)
+    for frame, start, stored in volume.slabs(box):
+        painted = patch.painted(box[0].start + start, len(stored))[1]
+        if not np.array_equal(stored[painted != KEEP], palettes[frame][painted[painted != KEEP]]):
+            return False
+    return True
