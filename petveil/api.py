@@ -11,6 +11,10 @@ def audit(
     cohort: Where,
     out: Where,
     *,
+    photos: Where | None = None,
+    exclude: Where | None = None,
+    weights: Where | None = None,
+    retrain: bool | None = None,
     config: Where | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -20,10 +24,17 @@ def audit(
 ) -> dict[str, Any]:
     """Audit a cohort, write the results to `out`, and return what `summary.json` holds.
 
-    Further keywords are settings, as a TOML file would give them: `denoise=["classic"]`, `rendering={"size": 256}`.
+    Further keywords are settings, as a TOML file would give them: `preset="paper"`, `rendering={"size": 256}`.
     """
     from petveil.flows.audit import run_audit
+    from petveil.settings import merged
 
+    flags = {
+        "photos": photos and str(photos),
+        "exclusions": {"file": exclude and str(exclude)},
+        "training": {"weights": weights and str(weights), "retrain": retrain},
+    }
+    settings = merged(settings, flags)
     return run_audit(*_arguments(cohort, out, config, workers, scheduler, only_failed, patients, settings))
 
 

@@ -56,6 +56,20 @@ def audit(
     out: Out,
     matchers: Annotated[str | None, typer.Option(help="Any of surface,head,procrustes,icp,unaligned.")] = None,
     denoise: Annotated[str | None, typer.Option(help="Any of none,classic,deep.")] = None,
+    preset: Annotated[str | None, typer.Option(help="paper: redo the published study. Other options win.")] = None,
+    photos: Annotated[
+        str | None, typer.Option(help="JPEG and PNG files, to join the gallery as nameless distractors.", metavar="DIR")
+    ] = None,
+    exclude: Annotated[
+        str | None,
+        typer.Option(help="A list of patients or studies for the landmark matchers to leave out.", metavar="FILE"),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="Denoise with another audit's weights, and train nothing.", metavar="DIR")
+    ] = None,
+    retrain: Annotated[
+        bool, typer.Option("--retrain", help="Train the deep denoiser again, if the cohort has changed.")
+    ] = False,
     config: Config = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -74,6 +88,11 @@ def audit(
         patients=patients or (),
         matchers=matchers,
         denoise=denoise,
+        preset=preset,
+        photos=photos,
+        exclude=exclude,
+        weights=weights,
+        retrain=retrain or None,
     )
     _finish(summary, out, as_json)
 

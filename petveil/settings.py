@@ -3,9 +3,9 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from petveil.errors import PetveilError
@@ -23,6 +23,14 @@ AnyCase = BeforeValidator(_folded)
 CommaSeparated = BeforeValidator(_listed)
 Denoiser = Annotated[Literal["none", "classic", "deep"], AnyCase]
 Matcher = Annotated[Literal["surface", "head", "unaligned", "icp", "procrustes"], AnyCase]
+EVERY_LANDMARK_MATCHER = ("surface", "unaligned", "icp", "procrustes")
+#: What the paper preset chooses wherever nothing else was said.
+PAPER: dict[str, Any] = {
+    "matchers": EVERY_LANDMARK_MATCHER,
+    "denoise": ("none", "classic", "deep"),
+    "rendering": {"surface": "mask", "camera": "scanner", "shading": "normal", "size": 208},
+    "exclusions": {"covered": True, "shortest_mm": 590},  # AutoPET's shortest scans have 200 slices of 3 mm
+}
 
 
 class Section(BaseModel):
@@ -51,12 +59,42 @@ class Compute(Section):
 
 
 class Rendering(Section):
-    """How a scan becomes a picture. Verdicts by surface do not depend on it."""
+    """How a scan becomes a picture. Verdicts also rest on the default picture, so no rendering can hide a face."""
 
     size: int = Field(default=128, ge=64, le=512)
     pet_smoothing_mm: float = Field(default=4, ge=0, le=12)
     ct_smoothing_mm: float = Field(default=1, ge=0, le=12)
     light_degrees: float = Field(default=25, ge=-80, le=80)
+    surface: Annotated[Literal["skin", "mask"], AnyCase] = "skin"
+    pet_percentile: float = Field(default=95, ge=80, lt=100)
+    laplacian_steps: int = Field(default=5, ge=0, le=100)
+    camera: Annotated[Literal["face", "scanner"], AnyCase] = "face"
+    shading: Annotated[Literal["lambert", "normal"], AnyCase] = "lambert"
+
+
+class Training(Section):
+    """The deep denoiser. With `weights`, a folder of another cohort's, nothing is trained."""
+
+    epochs: int = Field(default=30, ge=1, le=1000)
+    batch_size: int = Field(default=32, ge=1, le=1024)
+    learning_rate: float = Field(default=0.01, gt=0, le=1)
+    seed: int = Field(default=0, ge=0)
+    retrain: bool = False
+    weights: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.retrain and self.weights:
+            raise ValueError("give weights or retrain, not both")
+        return self
+
+
+class Exclusions(Section):
+    """The studies that the landmark matchers leave out. Verdicts and the surface matchers leave out none."""
+
+    covered: bool = False
+    shortest_mm: float = Field(default=0, ge=0)
+    file: str | None = None
 
 
 class Defacing(Section):
@@ -72,17 +110,46 @@ class Settings(BaseSettings):
         extra="forbid", frozen=True, allow_inf_nan=False, env_prefix="PETVEIL_", env_nested_delimiter="__"
     )
 
+    preset: Annotated[Literal["default", "paper"], AnyCase] = "default"
     matchers: Annotated[tuple[Matcher, ...], NoDecode, CommaSeparated] = ("surface", "procrustes")
     denoise: Annotated[tuple[Denoiser, ...], NoDecode, CommaSeparated] = ("none",)
     min_confidence: float = Field(default=0.5, ge=0.5, le=1)
     settle_seconds: float = Field(default=0, ge=0)
+    photos: str | None = None
     rendering: Rendering = Rendering()
+    training: Training = Training()
+    exclusions: Exclusions = Exclusions()
     defacing: Defacing = Defacing()
     compute: Compute = Compute()
 
     def shareable(self) -> dict[str, Any]:
         """What shaped the results, without any path or address."""
-        return self.model_dump(mode="json", exclude={"compute": True, "settle_seconds": True, "defacing": {"key_file"}})
+        private: dict[str, Any] = dict.fromkeys(("compute", "settle_seconds", "photos"), True)
+        private |= {"defacing": {"key_file"}, "training": {"weights"}, "exclusions": {"file"}}
+        return self.model_dump(mode="json", exclude=private)
+
+    @property
+    def wants_objectives(self) -> bool:
+        """Whether to score the published study's objectives, which a plain audit leaves out."""
+        return self.matchers != ("surface",) and bool(
+            len(self.denoise) > 1 or self.photos or set(EVERY_LANDMARK_MATCHER) <= set(self.matchers)
+        )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        implied: dict[str, Any] = {}
+        if isinstance(training := given.get("training"), dict) and (training.get("weights") or training.get("retrain")):
+            implied["denoise"] = ("deep",)
+        if implied or given.get("photos") or "denoise" in given:
+            implied["matchers"] = EVERY_LANDMARK_MATCHER
+        return merged(PAPER if _folded(given.get("preset")) == "paper" else implied, given)
+
+    @model_validator(mode="after")
+    def _nothing_unused(self) -> Self:
+        if self.photos and set(self.matchers) <= {"surface", "head"}:
+            raise ValueError("photos are matched by landmarks; add unaligned, icp or procrustes to the matchers")
+        return self
 
     @field_validator("denoise")
     @classmethod
@@ -133,7 +200,9 @@ def validated(model: type[Model], values: dict[str, Any], source: str) -> Model:
         return model(**values)
     except ValidationError as error:
         faults = [
-            f"{'.'.join(map(str, fault['loc']))}: "
+            str(fault["ctx"]["error"])
+            if fault["type"] == "value_error" and isinstance(fault["input"], dict)
+            else f"{'.'.join(map(str, fault['loc']))}: "
             + ("no such setting" if fault["type"] == "extra_forbidden" else f"{fault['msg']} (got {fault['input']!r})")
             for fault in error.errors()
         ]

@@ -2,36 +2,72 @@
 
 import time
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
+from petveil.errors import PetveilError
+from petveil.flows.denoising import denoise_deep
 from petveil.flows.matching import match
+from petveil.flows.objectives import score_objectives
+from petveil.flows.photos import landmark_photos
 from petveil.flows.progress import progress
 from petveil.flows.run import Choice, Run, futures_in, open_run
 from petveil.report.audit import audit_report
-from petveil.settings import Settings
+from petveil.settings import Exclusions, Settings
+from petveil.stages.exclusions import exclude, study_of
+from petveil.stages.folds import imported_models
+from petveil.stages.objectives import OBJECTIVE_COLUMNS, objective_rows
 from petveil.stages.review import Sheet, audit_sheets, draw_sheet, tidy_review, write_review_index
-from petveil.stages.series import MATCH_COLUMNS, audit_series, match_rows
+from petveil.stages.series import MATCH_COLUMNS, Photos, audit_series, match_rows, why_no_matching
 from petveil.stages.summary import audit_summary, run_counts, scan_rows
-from petveil.storage.files import Location, write_csv, write_file, write_json
-from petveil.storage.results import SCAN_COLUMNS, ScanResult
+from petveil.storage.exclusions import read_exclusions
+from petveil.storage.files import Location, locate, write_csv, write_file, write_json
+from petveil.storage.ledger import Ledger
+from petveil.storage.photos import find_photos
+from petveil.storage.results import SCAN_COLUMNS, ScanResult, representatives
 
 Summary = dict[str, Any]
 
 
 def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
+    is_deep = "deep" in settings.denoise and settings.wants_objectives
+    if is_deep and not settings.compute.scheduler and not (find_spec("torch") and find_spec("safetensors")):
+        raise PetveilError("the deep denoiser needs torch: pip install 'petveil[deep]', or give --denoise none,classic")
     with open_run("audit", cohort, out, settings) as run:
+        # What the user named is checked before any scan is worked on.
+        photo_files = find_photos(locate(settings.photos), run.store) if settings.photos else None
+        imported = imported_models(run.store, settings) if is_deep and settings.training.weights else []
+        listed = set()
+        if settings.exclusions.file:
+            forgotten = Ledger(run.store).forgotten()
+            listed = read_exclusions(locate(settings.exclusions.file), run.cohort.scans, run.store.alias, forgotten)
         started = run.start_scans(choice)
         jobs = futures_in(started)
 
         def audit() -> Summary:
             with progress("Auditing", jobs):
                 results = run.finish_scans(started)
-            series = audit_series(results, settings)
-            matched = list(zip(series, match(run, series), strict=True))
             review(run, audit_sheets(results), results)
-            write_csv(out / "scans.csv", SCAN_COLUMNS, scan_rows(results))
+            excluded = exclude(run.store, results, settings.exclusions, listed)
+            kept, training = excluded.kept(results), None
+            if is_deep and representatives(kept, "PET"):
+                kept, training = denoise_deep(run, kept, imported)
+            photos = landmark_photos(run, *photo_files) if photo_files and not why_no_matching(kept) else None
+            series = audit_series(results, settings, kept, photos or Photos())
+            matched = list(zip(series, match(run, series), strict=True))
+            reasons = ({"excluded": excluded.reasons.get(study_of(result))} for result in results)
+            write_csv(out / "scans.csv", (*SCAN_COLUMNS, "excluded"), map(dict.__or__, scan_rows(results), reasons))
             write_csv(out / "matches.csv", MATCH_COLUMNS, (row for pair in matched for row in match_rows(*pair)))
-            summary = audit_summary(run.cohort, results, matched, settings)
+            summary = audit_summary(run.cohort, results, matched, settings, kept) | {
+                "exclusions": excluded.summary(results) if settings.exclusions != Exclusions() else None,
+                "objectives": score_objectives(run, kept, matched) if settings.wants_objectives else None,
+                "training": training,
+                "photos": photos and photos.summary(),
+            }
+            if summary["objectives"]:
+                write_csv(out / "objectives.csv", OBJECTIVE_COLUMNS, objective_rows(summary), private=False)
+            else:
+                (out / "objectives.csv").unlink(missing_ok=True)
             return publish(run, summary, results, audit_report(summary))
 
         return run.tracker.flow("audit", audit, trouble=trouble_in, has_work=bool(jobs))

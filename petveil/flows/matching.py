@@ -28,7 +28,7 @@ def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:
 
     grids = [_tiles(run, one, blocks[one.queries.name], blocks[one.gallery.name]) for one in series]
     wanted = [(tile, one.matcher) for one, grid in zip(series, grids, strict=True) for row in grid for tile in row]
-    stored = run.each(lambda job: job[0].group.receipt(job[0].key), wanted)
+    stored = run.store.each(lambda job: job[0].group.receipt(job[0].key), wanted)
     filling = [run.workers.submit(fill_tile, *job) for job, found in zip(wanted, stored, strict=True) if not found]
     run.all_of("Matching", filling)
     run.tiles_computed += len(filling)
@@ -43,12 +43,14 @@ def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:
 
 
 def _tiles(run: Run, series: Series, queries: list[Block], gallery: list[Block]) -> list[list[Tile]]:
-    matrix = run.store.section("matrices", series.name)
-    grid = [
-        [Tile(matrix / f"{q.key}-{g.key}", key_of(MATRIX_VERSION, series.matcher), q.group, g.group) for g in gallery]
-        for q in queries
-    ]
-    matrix.keep_only([*(q.key for q in queries), *(tile.group.location.name for row in grid for tile in row)])
+    """The photos' columns are stored apart, so that a run without photos leaves them be."""
+    key = key_of(MATRIX_VERSION, series.matcher)
+    grid: list[list[Tile]] = [[] for _ in queries]
+    for suffix, columns in [("", gallery), *([(".photos", series.photos.blocks)] if series.photos.blocks else [])]:
+        matrix = run.store.section("matrices", series.name + suffix)
+        for row, q in zip(grid, queries, strict=True):
+            row += [Tile(matrix / f"{q.key}-{g.key}", key, q.group, g.group, bool(suffix)) for g in columns]
+        matrix.keep_only([*(q.key for q in queries), *(f"{q.key}-{g.key}" for q in queries for g in columns)])
     return grid
 
 
@@ -74,15 +76,14 @@ def _start_ranking(
         ]
 
     gallery_labels = labels(series.gallery, gallery)
-    gallery_key = key_of(MATRIX_VERSION, [block.key for block in gallery], gallery_labels)
+    gallery_key = key_of(MATRIX_VERSION, [block.key for block in (*gallery, *series.photos.blocks)], gallery_labels)
     rows = []
     for block, tiles in zip(queries, grid, strict=True):
         group, query_labels = run.store.root / "matrices" / series.name / block.key, labels(series.queries, [block])
         key = key_of(gallery_key, query_labels)
         if not group.receipt(key):
-            groups = [tile.group for tile in tiles]
             jobs.append(
-                run.workers.submit(rank_row, group, key, groups, np.array(query_labels), np.array(gallery_labels))
+                run.workers.submit(rank_row, group, key, tiles, np.array(query_labels), np.array(gallery_labels))
             )
         rows.append((block, group))
     return rows

@@ -1,14 +1,11 @@
 """The audit's report, from its summary alone."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from petveil.report.objectives import objective_figures
 from petveil.report.page import COLOURS, embed, new_figure, render_page
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-Entry = dict[str, Any]
+from petveil.report.top_plots import Entry, plot_chance, plot_top
 
 
 def audit_report(summary: dict[str, Any]) -> str:
@@ -18,34 +15,24 @@ def audit_report(summary: dict[str, Any]) -> str:
         summary=summary,
         best=strongest(entries),
         matching_figure=_matching_figure(entries, summary["separation"]) if entries else None,
+        figures=objective_figures(summary),
     )
 
 
 def strongest(entries: Sequence[Entry]) -> Entry | None:
-    """An audit answers for the best that anyone could do, not for the average matcher."""
-    return max(entries, key=lambda entry: entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"], default=None)
+    """An audit answers for the best that anyone could do, not for the average matcher or the largest gallery."""
+    among_patients = [entry | entry.get("without_photos", {}) for entry in entries]
+    return max(among_patients, key=lambda entry: entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"], default=None)
 
 
 def label_of(entry: Entry) -> str:
     return entry["matcher"] if entry["denoiser"] == "none" else f"{entry['matcher']}, {entry['denoiser']}"
 
 
-def plot_top(panel: "Axes", top: dict[str, Entry], label: str, **style: Any) -> None:
-    places = list(map(int, top))
-    rate, low, high = ([100 * row[name] for row in top.values()] for name in ("rate", "low", "high"))
-    (line,) = panel.plot(places, rate, marker=".", label=label, **style)
-    panel.fill_between(places, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
-    panel.set(xlabel="Own CT is among the n nearest", xticks=[1, 5, 10, 15], ylim=(-2, 102))
-
-
-def plot_chance(panel: "Axes", entry: Entry) -> None:
-    chance = [100 * row["chance"] for row in entry["top"].values()]
-    panel.plot(list(map(int, entry["top"])), chance, ":", color="black", label=f"chance, 1 in {entry['gallery']:,}")
-
-
 def _matching_figure(entries: Sequence[Entry], separation: dict[str, list[float]] | None) -> str:
     figure, panels = new_figure(2 if separation else 1)
-    shown = [entry for entry in entries if entry["denoiser"] == "none"]
+    matchers = dict.fromkeys(entry["matcher"] for entry in entries)
+    shown = [best for name in matchers if (best := strongest([e for e in entries if e["matcher"] == name]))]
     for entry in shown:
         plot_top(panels[0], entry["top"], label_of(entry))
     plot_chance(panels[0], shown[0])

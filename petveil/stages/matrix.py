@@ -1,9 +1,11 @@
 """A worker's share of a distance matrix: pack a block of faces, fill a tile, rank a row of tiles."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from petveil.stages.series import PLACEMENT
 from petveil.storage.blocks import Block
 from petveil.storage.store import Group, Store
 from petveil.storage.variables import DISTANCES, FACE_DEPTHS, FEATURES, HEAD_DEPTHS, LANDMARKS
@@ -14,6 +16,7 @@ FEATURE_OF = {
     "unaligned": LANDMARKS,
     "icp": LANDMARKS,
     "procrustes": LANDMARKS,
+    PLACEMENT: LANDMARKS,
 }
 
 
@@ -23,6 +26,7 @@ class Tile:
     key: str
     queries: Group
     gallery: Group
+    of_photos: bool = False
 
 
 def pack_block(store: Store, block: Block, matcher: str) -> None:
@@ -32,21 +36,32 @@ def pack_block(store: Store, block: Block, matcher: str) -> None:
 
 def fill_tile(tile: Tile, matcher: str) -> None:
     queries, gallery = tile.queries.read(FEATURES), tile.gallery.read(FEATURES)
-    tile.group.write(tile.key, {}, {DISTANCES: _distances(queries, gallery, matcher)})
+    tile.group.write(tile.key, {}, {DISTANCES: _distances(queries, gallery, matcher, tile.of_photos)})
 
 
-def rank_row(group: Group, key: str, tiles: list[Group], query_labels: np.ndarray, gallery_labels: np.ndarray) -> None:
+def rank_row(
+    group: Group, key: str, tiles: Sequence[Tile], query_labels: np.ndarray, gallery_labels: np.ndarray
+) -> None:
+    """Photos are only counted, a tile at a time: which one was near is never known."""
     from petveil.pipeline.matching.ranks import rank_by_patient
 
-    found = rank_by_patient(np.hstack([tile.read(DISTANCES) for tile in tiles]), query_labels, gallery_labels)
+    to_patients = np.hstack([tile.group.read(DISTANCES) for tile in tiles if not tile.of_photos])
+    found = rank_by_patient(to_patients, query_labels, gallery_labels)
+    for distances in (tile.group.read(DISTANCES) for tile in tiles if tile.of_photos):
+        for name, own in (("photos_nearer", "own"), ("photos_nearer_other_study", "other_study")):
+            found[name] = found.get(name, 0) + (distances < found[own][:, None]).sum(1)
     group.write(key, {name: [None if np.isnan(x) else x for x in values.tolist()] for name, values in found.items()})
 
 
-def _distances(queries: np.ndarray, gallery: np.ndarray, matcher: str) -> np.ndarray:
+def _distances(queries: np.ndarray, gallery: np.ndarray, matcher: str, of_photos: bool) -> np.ndarray:
     if FEATURE_OF[matcher] is LANDMARKS:
         from petveil.pipeline.matching.landmarks import distance_matrix
+        from petveil.pipeline.matching.placement import photo_distances, placement_errors
 
-        return distance_matrix(queries.reshape(len(queries), -1, 3), gallery.reshape(len(gallery), -1, 3), matcher)
+        queries, gallery = (rows.reshape(len(rows), -1, 3) for rows in (queries, gallery))
+        if matcher == PLACEMENT:
+            return placement_errors(queries, gallery)
+        return (photo_distances if of_photos else distance_matrix)(queries, gallery, matcher)
     from petveil.pipeline.faces.template import face_rays, head_rays
     from petveil.pipeline.matching.depths import depth_distances
 

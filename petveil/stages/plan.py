@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from petveil.errors import PetveilError
-from petveil.settings import Settings
+from petveil.settings import Rendering, Settings
 from petveil.storage.cohort import ScanFile
 from petveil.storage.digests import content_digest
 from petveil.storage.results import ScanResult
@@ -16,15 +16,25 @@ HEAD_VERSION = 1
 PICTURE_VERSION = 1
 LANDMARKS_VERSION = 1
 MATRIX_VERSION = 1
+TRAINING_VERSION = 1
+PHOTOS_VERSION = 1
+STUDY_VERSION = 1
+#: Stands among the denoisers for the default rendering's picture, where another rendering was chosen.
+DEFAULT_PICTURE = "default"
 
 
 def per_scan_denoisers(settings: Settings) -> list[str]:
     """`deep` learns from the whole cohort, so it runs later."""
-    return [name for name in settings.denoise if name != "deep"]
+    also = [] if settings.rendering == Rendering() else [DEFAULT_PICTURE]
+    return [name for name in settings.denoise if name != "deep"] + also
 
 
 def plan_key(scan: ScanFile, settings: Settings) -> str:
     return key_of(_recipe(settings), scan.stamp, scan.claimed)
+
+
+def landmarks_key(picture_key: str, denoiser: str) -> str:
+    return key_of(LANDMARKS_VERSION, picture_key, denoiser, model_digest())
 
 
 def stored_result(store: Store, scan: ScanFile, settings: Settings) -> ScanResult | None:

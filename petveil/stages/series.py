@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
 from petveil.pipeline.matching.ranks import top_rates
 from petveil.settings import Settings
-from petveil.storage.blocks import Member
+from petveil.storage.blocks import Block, Member
 from petveil.storage.results import ScanResult, representatives
 
 SURFACE_MATCHERS = ("surface", "head")
+#: Runs through the matrix as a matcher does, for the distance to the own CT alone.
+PLACEMENT = "placement"
 FEWEST_PATIENTS = 2
 MATCH_COLUMNS = (
     "path",
@@ -19,6 +21,7 @@ MATCH_COLUMNS = (
     "denoiser",
     "rank",
     "gallery",
+    "rank_without_photos",
     "rank_other_study",
     "distance",
     "nearest_stranger",
@@ -49,11 +52,26 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Photos:
+    """The blocks of nameless faces that join a gallery, one face for each photo; and the files that gave none."""
+
+    blocks: tuple[Block, ...] = ()
+    faces: int = 0
+    no_face: int = 0
+    unreadable: int = 0
+    other_files: int = 0
+
+    def summary(self) -> dict[str, int]:
+        return {name: count for name, count in vars(self).items() if name != "blocks"}
+
+
+@dataclass(frozen=True)
 class Series:
     matcher: str
     denoiser: str
     queries: Side
     gallery: Side
+    photos: Photos = Photos()
 
     @property
     def name(self) -> str:
@@ -61,12 +79,13 @@ class Series:
 
     @property
     def gallery_size(self) -> int:
+        """In patients, without the photos."""
         return len({entry.patient for entry in self.gallery.entries if entry.member})
 
 
 @dataclass(frozen=True)
 class Match:
-    """See `rank_by_patient`. None is a miss, or nothing to compare with."""
+    """See `rank_by_patient`. None is a miss, or nothing to compare with. Ranks are among patients."""
 
     query: Entry
     rank: int | None = None
@@ -74,6 +93,13 @@ class Match:
     own: float | None = None
     other_study: float | None = None
     stranger: float | None = None
+    photos_nearer: int | None = None
+    photos_nearer_other_study: int | None = None
+
+    def rank_with_photos(self, other_studies: bool = False) -> int | None:
+        if other_studies:
+            return self.rank_other_study and self.rank_other_study + (self.photos_nearer_other_study or 0)
+        return self.rank and self.rank + (self.photos_nearer or 0)
 
 
 def why_no_matching(results: Sequence[ScanResult]) -> str | None:
@@ -90,15 +116,40 @@ def why_no_matching(results: Sequence[ScanResult]) -> str | None:
     return None
 
 
-def audit_series(results: Sequence[ScanResult], settings: Settings) -> list[Series]:
-    if why_no_matching(results):
-        return []
-    pets, cts = representatives(results, "PET"), representatives(results, "CT")
-    return [
-        Series(matcher, denoiser, side_of(pets, "PET", matcher, denoiser), side_of(cts, "CT", matcher, "none"))
-        for matcher in settings.matchers
-        for denoiser in (("none",) if matcher in SURFACE_MATCHERS else settings.denoise)
-    ]
+def audit_series(
+    results: Sequence[ScanResult],
+    settings: Settings,
+    kept: Sequence[ScanResult] | None = None,
+    photos: Photos = Photos(),
+) -> list[Series]:
+    """Exclusions and photos concern the landmark matchers alone: `kept` are the results that those compare."""
+    series = []
+    for matcher in settings.matchers:
+        by_surface = matcher in SURFACE_MATCHERS
+        if not why_no_matching(chosen := results if by_surface or kept is None else kept):
+            pets, cts = representatives(chosen, "PET"), representatives(chosen, "CT")
+            gallery = side_of(cts, "CT", matcher, "none")
+            series += [
+                Series(matcher, name, side_of(pets, "PET", matcher, name), gallery, Photos() if by_surface else photos)
+                for name in (("none",) if by_surface else settings.denoise)
+                if any(f"landmarks-{name}" in pet.keys for pet in pets)
+            ]
+    return series
+
+
+def placement_series(by_landmarks: Sequence[Series]) -> list[Series]:
+    return list({one.denoiser: replace(one, matcher=PLACEMENT, photos=Photos()) for one in by_landmarks}.values())
+
+
+def paired(results: Sequence[ScanResult]) -> list[tuple[ScanResult, ScanResult]]:
+    """The PET and the CT of each study in which both show a head."""
+    cts = {(ct.scan.patient, ct.scan.study): ct for ct in representatives(results, "CT")}
+    return [(pet, ct) for pet in representatives(results, "PET") if (ct := cts.get((pet.scan.patient, pet.scan.study)))]
+
+
+def result_path(result: ScanResult, stage: str) -> str:
+    """What the deep denoiser makes depends on other patients, so it is stored apart from the scan's own results."""
+    return f"{'denoised' if stage == 'landmarks-deep' else 'scans'}/{result.scan.id}/{stage}"
 
 
 def side_of(results: Sequence[ScanResult], modality: str, matcher: str, denoiser: str) -> Side:
@@ -106,45 +157,50 @@ def side_of(results: Sequence[ScanResult], modality: str, matcher: str, denoiser
 
     def member(result: ScanResult) -> Member | None:
         measured = result.coverage > 0 or matcher == "head" if stage == "head" else denoiser in result.confidence
-        return Member(f"scans/{result.scan.id}/{stage}", result.keys[stage]) if measured else None
+        return Member(result_path(result, stage), result.keys[stage]) if measured else None
 
     name = f"{modality}-{matcher if stage == 'head' else stage}"
     return Side(name, [Entry.of(result, member(result)) for result in results])
 
 
-def summarise(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> dict[str, Any] | None:
-    """Rates over the queries that have a CT to be found: in their own study, or else in another of their patient's."""
+def counted(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> list[Match]:
+    """The queries that have a CT to be found: in their own study, or else in another of their patient's."""
     partners = _partners(series)
-    asked = [
-        match
-        for match in matches
-        if (
-            partners[match.query.patient] - {match.query.study}
-            if other_studies
-            else match.query.study in partners[match.query.patient]
-        )
-    ]
-    if not asked:
+    if other_studies:
+        return [match for match in matches if partners[match.query.patient] - {match.query.study}]
+    return [match for match in matches if match.query.study in partners[match.query.patient]]
+
+
+def summarise(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> dict[str, Any] | None:
+    """Rates over the counted queries. With photos, `without_photos` is the same entry among patients alone."""
+    if not (asked := counted(series, matches, other_studies=other_studies)):
         return None
-    ranks = [match.rank_other_study if other_studies else match.rank for match in asked]
     patients = [match.query.patient for match in asked]
-    ranked = [rank for rank in ranks if rank]
-    ranked_patients = [patient for rank, patient in zip(ranks, patients, strict=True) if rank]
-    return {
-        "matcher": series.matcher,
-        "denoiser": series.denoiser,
-        "gallery": series.gallery_size,
-        "queries": len(asked),
-        "patients": len(set(patients)),
-        "misses": len(asked) - len(ranked),
-        "median_rank": median(ranked) if ranked else None,
-        "top": top_rates(ranks, patients, series.gallery_size),
-        "top_without_misses": top_rates(ranked, ranked_patients, series.gallery_size) if ranked else None,
-    }
+
+    def entry(ranks: list[int | None], gallery: int) -> dict[str, Any]:
+        ranked = [rank for rank in ranks if rank]
+        ranked_patients = [patient for rank, patient in zip(ranks, patients, strict=True) if rank]
+        return {
+            "matcher": series.matcher,
+            "denoiser": series.denoiser,
+            "gallery": gallery,
+            "queries": len(asked),
+            "patients": len(set(patients)),
+            "misses": len(asked) - len(ranked),
+            "median_rank": median(ranked) if ranked else None,
+            "top": top_rates(ranks, patients, gallery),
+            "top_without_misses": top_rates(ranked, ranked_patients, gallery) if ranked else None,
+        }
+
+    alone = entry([match.rank_other_study if other_studies else match.rank for match in asked], series.gallery_size)
+    if not (photos := series.photos.faces):
+        return alone
+    among_photos = entry([match.rank_with_photos(other_studies) for match in asked], series.gallery_size + photos)
+    return among_photos | {"photos": photos, "without_photos": alone}
 
 
 def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, Any]]:
-    partners, gallery = _partners(series), series.gallery_size
+    partners, gallery = _partners(series), series.gallery_size + series.photos.faces
     for match in matches:
         query = match.query
         if query.study not in partners[query.patient]:
@@ -162,9 +218,10 @@ def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, A
             "path": query.path,
             "matcher": series.matcher,
             "denoiser": series.denoiser,
-            "rank": match.rank,
+            "rank": match.rank_with_photos(),
             "gallery": gallery,
-            "rank_other_study": match.rank_other_study,
+            "rank_without_photos": match.rank,
+            "rank_other_study": match.rank_with_photos(other_studies=True),
             "distance": _rounded(match.own),
             "nearest_stranger": _rounded(match.stranger),
             "note": note,

@@ -19,8 +19,13 @@ MODALITIES = ("CT", "PET", "MR", "label", "unknown")
 
 
 def audit_summary(
-    cohort: Cohort, results: Sequence[ScanResult], matched: Sequence[tuple[Series, list[Match]]], settings: Settings
+    cohort: Cohort,
+    results: Sequence[ScanResult],
+    matched: Sequence[tuple[Series, list[Match]]],
+    settings: Settings,
+    kept: Sequence[ScanResult] | None = None,
 ) -> dict[str, Any]:
+    """`kept` are the results that the landmark matchers compared, if not all."""
     verdicts = Counter((result.modality, result.verdict) for result in results)
     return {
         "format": FORMAT,
@@ -46,7 +51,7 @@ def audit_summary(
             "files": sum(bool(result.hidden) for result in results),
             "fields": dict(Counter(name for result in results for name in result.hidden).most_common()),
         },
-        "landmarks": _placed(results, settings),
+        "landmarks": _placed(results if kept is None else kept, settings),
         "matching": [entry for pair in matched if (entry := summarise(*pair))],
         "matching_other_studies": [entry for pair in matched if (entry := summarise(*pair, other_studies=True))],
         "no_matching": why_no_matching(results),
@@ -78,6 +83,7 @@ def _placed(results: Sequence[ScanResult], settings: Settings) -> list[dict[str,
         for modality in ("CT", "PET")
         if (chosen := representatives(results, modality))
         for denoiser in (settings.denoise if modality == "PET" else ("none",))
+        if any(f"landmarks-{denoiser}" in result.keys for result in chosen)
     ]
 
 

@@ -30,6 +30,8 @@ SILHOUETTES = Variable("silhouettes", "uint8", ("row", "column"))
 #: The world point that each pixel shows; NaN where it shows nothing.
 SURFACE = Variable("surface", "float32", ("row", "column", "axis"))
 PIXELS = Variable("pixels", "uint8", ("row", "column"))
+#: The picture by the default rendering, kept beside any other because verdicts rest on it.
+DEFAULT_PIXELS = Variable("default_pixels", "uint8", ("default_row", "default_column"))
 #: Across, down and away from the camera, in widths of the picture.
 LANDMARKS = Variable("landmarks", "float32", ("landmark", "axis"))
 #: The same landmarks on the skin, in world millimetres; NaN where one lies off it.

@@ -97,6 +97,14 @@ def train(
     return run.best, run.curves
 
 
+def is_sound(state: bytes) -> bool:
+    """Whether a stored state is whole. A damaged one is worth nothing, and training starts again."""
+    try:
+        return bool(unpack(KIND, state))
+    except PetveilError:
+        return False
+
+
 def estimate_seconds(pairs: int, size: int, recipe: Recipe = Recipe()) -> float:
     """How long one `train` on `pairs` pictures of `size` pixels square will take here, from timing three steps."""
     run = _Run(recipe, "")

@@ -36,7 +36,7 @@ def landmarker() -> Any:
     """A MediaPipe that cannot work raises here, so that it is never taken for one that found no face."""
     solutions = load_native("mediapipe.python.solution_base")
     try:
-        with _silenced():
+        with silenced():
             graph = solutions.SolutionBase(
                 binary_graph_path=GRAPH,
                 side_inputs={"num_faces": 1, "with_attention": False, "use_prev_landmarks": False},
@@ -83,7 +83,7 @@ def _average_face() -> np.ndarray:
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """MediaPipe's C++ prints notices as it starts, and has no setting that stops them."""
     sys.stderr.flush()
     saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)

@@ -47,6 +47,33 @@ def top_rates(ranks: Sequence[int | None], patients: Sequence[str], gallery: int
     return {str(n): _rate(places <= n, numbers) | {"chance": min(1.0, n / max(gallery, 1))} for n in TOP}
 
 
+def chances_in_part(nearer: Sequence[int | None], others: int, drawn: int, top: int | Sequence[int]) -> np.ndarray:
+    """For each query, the chance that fewer than `top` of its `nearer` rivals are among `drawn` of all `others`.
+
+    That is the hypergeometric distribution, and so the exact mean over all smaller galleries. None is a miss.
+    """
+    from scipy.special import gammaln
+
+    def log_ways(among: Any, chosen: Any) -> Any:
+        return gammaln(among + 1) - gammaln(chosen + 1) - gammaln(among - chosen + 1)
+
+    rivals, limits = np.array([count or 0 for count in nearer])[:, None], np.reshape(top, (-1, 1))
+    met = np.arange(max(limits.max(), 0))
+    each = np.exp(log_ways(rivals, met) + log_ways(others - rivals, drawn - met) - log_ways(others, drawn))
+    return (each * (met < limits)).sum(1).round(7).clip(0, 1) * [count is not None for count in nearer]
+
+
+def top_rates_in_part(
+    nearer: Sequence[int | None], patients: Sequence[str], gallery: int, part: int
+) -> dict[str, dict[str, Any]]:
+    """`top_rates` in a gallery of `part` patients, drawn from `gallery` so as to hold the query's own."""
+    numbers = np.unique(patients, return_inverse=True)[1]
+    return {
+        str(n): _rate(chances_in_part(nearer, gallery - 1, part - 1, n), numbers) | {"chance": min(1.0, n / part)}
+        for n in TOP
+    }
+
+
 def _rate(hits: np.ndarray, patient_numbers: np.ndarray) -> dict[str, float]:
     shares = np.bincount(patient_numbers, hits) / np.bincount(patient_numbers)
     share, count = float(shares.mean()), len(shares)

@@ -1,0 +1,26 @@
+"""Turn a block of photos into a block of nameless landmarks."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from petveil.pipeline.faces.photo import photo_landmarks
+from petveil.storage.blocks import Block
+from petveil.storage.files import Location
+from petveil.storage.photos import read_photo
+from petveil.storage.variables import FEATURES
+
+
+def landmark_photos(block: Block, folder: Location, paths: Sequence[str], min_confidence: float) -> None:
+    faces, tally = [], Counter[str]()
+    for path in paths:
+        if (photo := read_photo(folder / path)) is None:
+            tally["unreadable"] += 1
+        elif (found := photo_landmarks(photo)) and found.confidence >= min_confidence:
+            faces.append(found.points.ravel())
+        else:
+            tally["no_face"] += 1
+    faces.sort(key=lambda face: face[0])  # so that a row's place does not tell which file it came from
+    facts = {"members": block.members, "faces": len(faces), **tally}
+    block.group.write(block.key, facts, {FEATURES: np.stack(faces)} if faces else {})
