@@ -1,7 +1,7 @@
 """The defacing flow: audit, deface each study, audit again against the originals, and write the evidence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -80,7 +80,9 @@ def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Re
                 for result in job.results
             ]
 
-    waits, futures, busy = defaultdict(list), [], set()
+    waits: defaultdict[str, list[Callable[[], Any]]] = defaultdict(list)
+    futures: list[Future[list[Release]]] = []
+    busy = set()
     for job, found in zip(jobs, stored, strict=True):
         if all(release and (not release.path or stamps.get(release.path) == release.stamp) for release in found):
             waits[job.patient].append(partial(list, found))

@@ -113,7 +113,8 @@ class _File:
             nonlocal changed
             measurements.before.add(start, layout.real(stored))
             new = patch.apply(start, stored, palettes[frame])
-            changed += 0 if new is stored else np.count_nonzero((new != stored) & ((new == new) | (stored == stored)))
+            if new is not stored:
+                changed += int(np.count_nonzero((new != stored) & (new == new)))  # a NaN that stays is no change
             return new
 
         header = self._write(staged, replaced)
@@ -124,7 +125,7 @@ class _File:
         if release.outcome != "withheld":
             self._write_mask(header, patch)
         ml_changed = changed * layout.lattice.voxel_ml / layout.frames
-        return replace(release, voxels_changed=int(changed), ml_changed=float(ml_changed))
+        return replace(release, voxels_changed=changed, ml_changed=ml_changed)
 
     def _palettes(self, patch: Patch) -> list[np.ndarray]:
         """One for each frame."""

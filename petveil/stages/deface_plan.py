@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from petveil.pipeline.defacing.proof import share_a_frame
+from petveil.pipeline.defacing.proof import confirm_pose, share_a_frame
 from petveil.pipeline.defacing.region import Region, plan_region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
@@ -16,6 +16,7 @@ from petveil.pipeline.faces.surface import HEAD_BOX, Skin
 from petveil.pipeline.grid import transform
 from petveil.storage.results import ScanResult
 from petveil.storage.store import DamagedResultError, Receipt, Store
+from petveil.storage.variables import WORLD_LANDMARKS
 from petveil.storage.volume import Volume
 
 LESION_WORDS = re.compile(r"(?<![a-z])(seg(?![a-z])|[gcp]tv|labelst[rs])|lesion|tumou?r")
@@ -44,6 +45,12 @@ class Original:
         self.lattice = self.volume.layout.lattice
         self.levels = Levels(**head.facts["levels"])
         self.pose = np.array(head.facts["pose"]) if head.facts["pose"] else None
+        # Whether the pose is sure enough to cut by: the relief says so, or MediaPipe finds the face where it says.
+        self.locates_face = bool(head.facts.get("is_located")) or (
+            "none" in result.confidence
+            and self.pose is not None
+            and confirm_pose((group / "landmarks-none").read(WORLD_LANDMARKS), self.pose)
+        )
 
     def skin_around(self, pose: np.ndarray) -> Skin:
         skin = self.volume.source().skin(transform(pose, HEAD_BOX), self.result.modality, self.levels)
@@ -81,7 +88,7 @@ def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
     # The sharpest and surest face of each frame places the region for all of its files.
     for file in sorted(originals, key=_fitness, reverse=True):
         region = next((region for leader, region in frames if _shares_frame(file, leader)), None)
-        if region is None and file.head.facts.get("shows_face"):
+        if region is None and file.locates_face:
             assert file.pose is not None
             region = plan_region(file.skin, file.pose, whole_head=whole_head)
             frames.append((file, region))
@@ -103,7 +110,7 @@ def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
 def _fitness(file: Original) -> tuple[bool, bool, float, str]:
     facts = file.head.facts
     sureness = round(facts.get("likeness", 0) + facts.get("coverage", 0), 1)
-    return bool(facts.get("shows_face")), file.result.modality == "CT", sureness, file.result.scan.path
+    return file.locates_face, file.result.modality == "CT", sureness, file.result.scan.path
 
 
 def _shares_frame(file: Original, leader: Original) -> bool:
@@ -111,7 +118,7 @@ def _shares_frame(file: Original, leader: Original) -> bool:
     assert leader.pose is not None
     if file.head.facts["blank"] or (file.result.modality == "label" and not file.result.has_head):
         return False
-    if file.pose is not None and file.head.facts["shows_face"]:
+    if file.pose is not None and file.locates_face:
         gap = pose_gap(file.pose, leader.pose)
         if gap < 2 or gap > 25:
             return gap < 2

@@ -68,7 +68,15 @@ def _store_head(group: Group, volume_key: str, source: Source, claimed: str | No
         }
         facts |= {
             name: getattr(head, name)
-            for name in ("shows_face", "is_beyond_doubt", "likeness", "closeness", "out_of_view", "covered")
+            for name in (
+                "shows_face",
+                "is_beyond_doubt",
+                "is_located",
+                "likeness",
+                "closeness",
+                "out_of_view",
+                "covered",
+            )
         }
         facts |= {"pose": head.pose.tolist(), "skin_level": head.skin.level}
         facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())

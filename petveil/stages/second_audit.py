@@ -42,7 +42,7 @@ def audit_again(
     stored, glance = ingest(group / "volume", staged, {}, also=measurements.after.add)
     volume = Volume.of(group / "volume", stored)
     source = volume.source()
-    pose = original.pose if original.pose is not None and original.head.facts["shows_face"] else region.pose
+    pose = original.pose if original.pose is not None and original.locates_face else region.pose
     before = original.skin if pose is original.pose else original.skin_around(pose)
     after = Skin(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels).grid, before.level)
     faults = [

@@ -6,7 +6,7 @@ import numpy as np
 
 from petveil.pipeline.defacing.region import AIR, KEEP, TISSUE, Region
 from petveil.pipeline.defacing.voxels import Voxels
-from petveil.pipeline.faces.modality import AIR_HU, SOFT_TISSUE_HU, Levels
+from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.template import CENTRE, face_rays
 from petveil.pipeline.grid import Box, Lattice, transform
 
@@ -69,7 +69,7 @@ def fill_levels(modality: str, air: np.ndarray, tissue: np.ndarray, usual: Level
     For all but CT they are this frame's own, where enough of the face is in view to tell.
     """
     if modality == "CT":
-        return Levels(AIR_HU, SOFT_TISSUE_HU)
+        return usual
     if modality == "label":
         values, counts = np.unique(tissue, return_counts=True)
         return Levels(0, float(values[counts.argmax()]) if len(values) else 0)

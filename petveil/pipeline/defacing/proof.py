@@ -3,12 +3,20 @@
 import numpy as np
 
 from petveil.pipeline.defacing.region import Region
+from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.faces.surface import OUT_OF_VIEW, Skin, size_of
 from petveil.pipeline.faces.template import CENTRE, face_rays, head_rays, joined
 from petveil.pipeline.grid import transform
 
 FEWEST_RAYS = 60
 SAME_FRAME_MM = 2.5
+
+
+def confirm_pose(landmarks: np.ndarray, pose: np.ndarray) -> bool:
+    """Whether MediaPipe's nose tip, nasion and mouth, in the world, are where the template has them."""
+    found = transform(np.linalg.inv(pose), landmarks[[4, 168, 13]])
+    expected = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "mouth")])
+    return bool((np.linalg.norm(found - expected, axis=1) < 14).all())
 
 
 def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
@@ -44,7 +52,8 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
     on_shape = np.abs(new - shape.radii) < max(1.5, 0.6 * voxel_mm)
     if checked.sum() < FEWEST_RAYS or on_shape[checked].mean() < 0.9:
         return "its new surface does not fit the fixed shape"
-    if (np.abs(new - old) < 1.5)[was_seen].mean() > 0.4:
+    telling = was_seen & (np.abs(old - shape.radii) > 4)  # a full cheek can lie on the shape by chance
+    if not telling.any() or (np.abs(new - old) < 2)[telling].mean() > 0.1:
         return "its new surface still fits its original"
     return None
 

@@ -17,7 +17,7 @@ from petveil.pipeline.grid import Box, Lattice, corners, interpolate, transform
 SIZES, SIZE_BOUNDS = (0.62, 0.72, 0.84, 1.0, 1.14), (0.67, 0.77, 0.88, 1.13)
 #: Ellipsoids in the template's frame, as centre and radii: the shape for the face, and the one added for the scalp.
 SHAPES = np.array([[[0, 0, 5], [85, 107, 135]], [[0, -10, 48], [89, 112, 102]]], float)
-#: Everything in a zone but outside its shape becomes air. Each holds the longest nose, chin and ears with room to spare.
+#: Everything in a zone but outside its shape becomes air. Each holds the longest nose, chin and ears.
 ZONES = np.array([[[0, 0, -5], [112, 150, 190]], [[0, -10, 40], [112, 140, 130]]], float)
 BROW_TOP, CHIN_BOTTOM = 58.0, -122.0
 #: The lowest that a brain reaches at each y, less about 10 mm: cerebellum, temporal lobes, then the roof of the orbits.
@@ -110,7 +110,7 @@ def brain_points(region: Region) -> np.ndarray:
 
 
 def _smooth_terms(directions: np.ndarray) -> np.ndarray:
-    """Products of the direction's parts up to the fourth degree, each scaled to the millimetres by which heads differ."""
+    """Products of the direction's parts up to the fourth degree, each scaled to the mm by which heads differ."""
     x, y, z = directions.T
     powers = [(i, j, k) for i in range(5) for j in range(5 - i) for k in range(5 - i - j)]
     return np.stack(

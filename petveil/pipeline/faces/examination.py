@@ -1,7 +1,9 @@
 """All that is learnt from a scan's voxels, given a way to read them."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from petveil.pipeline.native import load_native
 #: Gives the first slice and real values of each slab in a box, for every frame. No box means everything.
 ReadSlabs = Callable[[Box | None], Iterable[tuple[int, np.ndarray]]]
 SAMPLE_VOXELS = 150_000
+USUAL_SPACINGS = ((2, 2, 2), (3, 2, 2), (3, 4, 4), (3, 1, 1), (5, 1, 1), (0.5, 0.5, 0.5), (1.25, 0.5, 0.5))
 SHARP_MM, NOISY_MM = 1.0, 2.0
 
 
@@ -80,11 +83,47 @@ def examine(
         overview = source.pooled(None, OVERVIEW_MM, (-1024, 1e30), AIR_HU)
     elif modality == "label" and overview.values.max() > 0:
         overview = overview if _is_binary(glance, overview) else source.pooled(None, OVERVIEW_MM, (0, 1), 0)
-    levels = estimate_levels(overview, modality)
-    head = find_head(
-        overview, levels, modality, lambda around: source.skin(around, modality, levels), upright_only=upright_only
-    )
+    levels, *others = estimate_levels(overview, modality)
+
+    def look(levels: Levels) -> Head | None:
+        read_skin = partial(source.skin, modality=modality, levels=levels)
+        return find_head(overview, levels, modality, read_skin, upright_only=upright_only)
+
+    head, doubt = None, None
+    try:
+        head = look(levels)
+    except ScanError as error:
+        doubt = error
+    for other in others:
+        if upright_only or (head and head.shows_face):
+            break
+        with suppress(ScanError):
+            # At a less likely level, only a face or a clear head counts: a liver is round too.
+            if (found := look(other)) and (found.shows_face or (not head and found.outline.score > 0.25)):
+                head, levels = found, other
+    if doubt and not head:
+        raise doubt
+    if head is None and np.allclose(source.lattice.spacing, 1):
+        _check_other_voxel_sizes(source, modality, levels)
     return Examination(modality, levels, overview, head)
+
+
+def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels) -> None:
+    """Voxels of exactly 1 mm are also what a file says when its true size was lost."""
+    for spacing in USUAL_SPACINGS:
+        other = Source(Lattice(source.lattice.shape, source.lattice.affine * [*spacing, 1]), source.read)
+        if other.lattice.extent.max() > 2200 or other.lattice.extent[1:].max() > 900:
+            continue
+        overview = other.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == "label" else 1e30), levels.air)
+        with suppress(ScanError):
+            head = find_head(
+                overview, levels, modality, partial(other.skin, modality=modality, levels=levels), upright_only=True
+            )
+            if head and head.shows_face:
+                break
+    else:
+        return
+    raise ScanError("it shows a face at another voxel size than the 1 mm in its header; mend its affine")
 
 
 def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:

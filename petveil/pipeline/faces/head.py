@@ -1,6 +1,6 @@
 """Decide whether a scan holds a head, and where its face is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from petveil.errors import ScanError
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.sculpt import rotation
-from petveil.pipeline.faces.search import Candidate, Search
+from petveil.pipeline.faces.search import Candidate, Search, pose_gap
 from petveil.pipeline.faces.surface import (
     BURIED,
     HEAD_BOX,
@@ -41,6 +41,7 @@ class Head:
     relief_in_view: float
     out_of_view: float = 0
     covered: float = 0
+    is_ambiguous: bool = False
 
     @property
     def shows_face(self) -> bool:
@@ -53,11 +54,23 @@ class Head:
         return bool(plausible and self.relief_in_view > 0.08 and self.likeness > needed and self.closeness > 0.62)
 
     @property
+    def hints_at_face(self) -> bool:
+        """Enough of a face to need a look, whatever the outline around it."""
+        is_close = self.closeness > 0.75 and 0.55 < size_of(self.pose) < 1.25
+        return bool(is_close and self.likeness > 0.68 and self.relief_in_view > 0.3)
+
+    @property
     def merit(self) -> float:
         relief = max(self.likeness, 0) ** 2 * self.relief_in_view**0.25
         upright = self.pose[2, 2] / size_of(self.pose)
         outline = self.outline.score + 0.15 * self.outline.is_head + 0.1 * self.outline.seated
         return outline + 0.5 * relief + 0.2 * self.closeness + 0.03 * upright
+
+    @property
+    def is_located(self) -> bool:
+        """Whether to cut by this pose. Part of a head that seems to lie upside down is more likely misread."""
+        is_upright = self.pose[2, 2] > 0.6 * size_of(self.pose)
+        return bool(self.shows_face and not self.is_ambiguous and (is_upright or self.is_beyond_doubt))
 
     @property
     def is_beyond_doubt(self) -> bool:
@@ -68,27 +81,33 @@ def find_head(
     overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, *, upright_only: bool = False
 ) -> Head | None:
     """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
-    search = Search(overview, levels.skin)
+    # A mask of the skull or the skin is a shell, far thinner than the overview's blocks.
+    search = Search(overview, 0.1 if modality == "label" else levels.skin)
     heads = _fitted(search.upright(), read_skin, most=2)
     if not upright_only and not any(head.is_beyond_doubt for head in heads):
-        heads += _fitted(search.any_way_up(), read_skin, most=4)
-    if not any(head.outline.is_head or (head.likeness > 0.78 and head.relief_in_view > 0.4) for head in heads):
+        heads += _fitted(search.any_way_up(), read_skin, most=3, tried=heads)
+        heads += _fitted(search.by_the_nose(), read_skin, most=3, tried=heads)
+    heads = [head for head in heads if head.outline.is_head or head.hints_at_face]
+    if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
-    head = max(heads, key=lambda head: head.merit)
+    head = max(heads, key=lambda head: (head.shows_face, head.merit))
+    rivals = [other for other in heads if other.hints_at_face and other.merit > head.merit - 0.08]
+    is_ambiguous = any(pose_gap(other.pose, head.pose) > 40 for other in rivals)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
         level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
         head = _fit(Skin(head.skin.grid, float(level)), head.pose, head.outline)
-    return _with_obstacles(head, search.solid)
+    return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
 
 
-def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int) -> list[Head]:
+def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, tried: Sequence[Head] = ()) -> list[Head]:
     likely = [
         candidate
         for candidate in candidates
-        if candidate.is_head or (candidate.score > 0.08 and not candidate.crown < 0.2)
+        if candidate.is_head or (candidate.score > 0.06 and not candidate.crown < 0.2)
     ]
+    likely = [c for c in likely if all(pose_gap(c.pose, head.outline.pose) > 6 for head in tried)]
     heads: list[Head] = []
     for candidate in sorted(likely, key=lambda candidate: not candidate.is_head)[:most]:
         skin = read_skin(transform(candidate.pose, HEAD_BOX))

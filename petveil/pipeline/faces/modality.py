@@ -38,7 +38,7 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: 
         return "label"
     if claimed in ("PET", "MR"):
         return claimed
-    levels = estimate_levels(overview, "unknown")
+    levels = estimate_levels(overview, "unknown")[0]
     tissue = values[values > levels.skin]
     if not tissue.size:
         return "unknown"
@@ -58,12 +58,18 @@ def _is_in_hounsfield_units(values: np.ndarray, means: np.ndarray) -> bool:
     return bool((air > 0.01 or (means < -60).mean() > 0.05) and (not body.size or np.median(body) < 1500))
 
 
-def estimate_levels(overview: Grid, modality: str) -> Levels:
-    """For PET and MR, soft tissue is the lower part of what stands clear of the background at the image's rim."""
+def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
+    """The likeliest levels, then any others that the values could mean.
+
+    For PET and MR, soft tissue is the lower part of what stands clear of the background at the image's rim. That is
+    wrong where the background was masked out or is very noisy, so a lower and a higher start are tried too.
+    """
     if modality == "CT":
-        return Levels(AIR_HU, SOFT_TISSUE_HU)
+        lowest = float(overview.values.min())
+        is_windowed = lowest > AIR_HU and (overview.values < lowest + 1).mean() > 0.1
+        return [Levels(lowest if is_windowed else AIR_HU, SOFT_TISSUE_HU)]
     if modality == "label":
-        return Levels(0, 1)
+        return [Levels(0, 1)]
     step = 2 if overview.values.size > 400_000 else 1
     sparse = Grid(
         np.ascontiguousarray(overview.values[::step, ::step, ::step]), overview.affine * [step, step, step, 1]
@@ -73,9 +79,18 @@ def estimate_levels(overview: Grid, modality: str) -> Levels:
     bright, zero = float(ordered[-1 - litre]), float(ordered[ordered.size // 100])
     zero = zero if abs(zero) > 0.05 * bright and zero < 0.3 * bright else 0.0
     low, high = _rim(sparse.values - np.float32(zero))
-    threshold = zero + max(3 * high, high + 6 * (high - low), (bright - zero) / 60)
-    if threshold > 0.7 * bright:  # a crop, whose rim is tissue
-        threshold = zero + (bright - zero) / 60
+    faint = zero + (bright - zero) / 60
+    clear = max(faint, zero + max(3 * high, high + 6 * (high - low)))
+    found = [_settle(ordered, zero, clear if clear < 0.7 * bright else faint)]  # a crop's rim is tissue
+    for start in (faint, zero + 2.5 * (found[0] - zero)):
+        tissue = _settle(ordered, zero, start)
+        if start < bright and all(not 0.55 < (tissue - zero) / (other - zero + 1e-30) < 1.8 for other in found):
+            found.append(tissue)
+    return [Levels(zero, tissue) for tissue in found]
+
+
+def _settle(ordered: np.ndarray, zero: float, threshold: float) -> float:
+    """The level of the first broad kind of tissue above a threshold."""
     tissue, ceiling, share = float(ordered[-1]), np.inf, 0.2
     for _ in range(5):
         start, stop = np.searchsorted(ordered, np.array([threshold, ceiling], np.float32), side="right")
@@ -83,7 +98,7 @@ def estimate_levels(overview: Grid, modality: str) -> Levels:
             tissue = float(ordered[start + int(share * (stop - start))])
         # The ceiling leaves out the brain, which can be most of what a head scan holds.
         threshold, ceiling, share = (zero + tissue) / 2, zero + 3.5 * (tissue - zero), 0.45
-    return Levels(zero, tissue)
+    return tissue
 
 
 def _rim(means: np.ndarray) -> np.ndarray:

@@ -15,11 +15,12 @@ OVERVIEW_MM = 6.0
 #: Centres and radii of the largest balls inside the average head, at the level of the brain, the nose and the mouth.
 #: Whichever part of a head is in view, the thickest place in it is one of these.
 BALLS = ((0.0, -3.0, 45.0, 74.0), (0.0, 5.0, -10.0, 69.0), (0.0, 5.0, -48.0, 58.0))
-MOST_SEEDS = 200
+MOST_SEEDS, MOST_BUMPS = 200, 120
 
 
-#: In the template's frame: inside the shoulders, and behind the mouth.
+#: In the template's frame: inside the shoulders, in the tip of the nose, and behind the mouth.
 SHOULDERS = np.array([(side * x, -25.0, z) for side in (-1, 1) for x, z in ((70, -215), (95, -235), (105, -265))])
+NOSE = np.array([0.0, 106.0, -10.0])
 MOUTH = np.array([0.0, 30.0, -58.0])
 
 
@@ -61,7 +62,7 @@ class Search:
             for found, length in zip(used, solid.shape, strict=True)
         )
         body = Grid(solid, overview.affine).cropped((first, second, third))
-        spacing = body.lattice.spacing
+        spacing, self._body = body.lattice.spacing, body
         distance = np.zeros(body.values.shape, np.float32)
         if body.values.any() and not body.values.all():
             # Distances run between voxel centres, and the skin lies half a voxel short of that.
@@ -74,10 +75,34 @@ class Search:
 
     def upright(self) -> list[Candidate]:
         """A quick search, for a head that lies as nearly all do."""
-        return self._run(np.eye(3)[None], each=1, keep=16)
+        return self._run(self._around_seeds(np.eye(3)[None]), each=1, keep=16)
 
     def any_way_up(self) -> list[Candidate]:
-        return self._run(_turns(), each=12, keep=160)
+        return self._run(self._around_seeds(_turns()), each=12, keep=160)
+
+    def by_the_nose(self) -> list[Candidate]:
+        """For a view so tight, or a head so hemmed in, that its thickest place says nothing of where it lies."""
+        tips, forwards = _bumps(self._body)
+        sideways = np.cross(forwards, np.eye(3)[np.abs(forwards).argmin(1)])
+        sideways /= np.linalg.norm(sideways, axis=1, keepdims=True)
+        facing = np.stack([sideways, forwards, np.cross(sideways, forwards)], 2)
+        rolls = np.array([size * rotation((0, roll, 0)) for size in (0.75, 1.0) for roll in range(0, 360, 30)])
+        poses = np.zeros((len(tips), len(rolls), 4, 4))
+        poses[..., :3, :3] = facing[:, None] @ rolls
+        poses[..., :3, 3] = tips[:, None] - poses[..., :3, :3] @ NOSE
+        poses[..., 3, 3] = 1
+        return self._run(poses, each=4, keep=40)
+
+    def _around_seeds(self, turns: np.ndarray) -> np.ndarray:
+        balls = np.array(BALLS)
+        poses = np.zeros((len(self._seeds), len(balls), len(turns), 4, 4))
+        sizes = np.clip(self._seeds[:, None, 3] / balls[:, 3], SMALLEST + 0.07, 1.05)
+        poses[..., :3, :3] = sizes[:, :, None, None, None] * turns
+        poses[..., :3, 3] = self._seeds[:, None, None, :3] - np.einsum(
+            "sbtij,bj->sbti", poses[..., :3, :3], balls[:, :3]
+        )
+        poses[..., 3, 3] = 1
+        return poses.reshape(len(self._seeds), len(balls) * len(turns), 4, 4)
 
     def _improve(
         self, poses: np.ndarray, stretches: np.ndarray, points: int | None, steps: int
@@ -87,21 +112,14 @@ class Search:
         agreement = fit_outline(self._distance, self._view, poses, stretches, template, weights, steps)
         return agreement, np.nan_to_num(agreement - 0.4) @ weights / weights.sum()
 
-    def _run(self, turns: np.ndarray, *, each: int, keep: int) -> list[Candidate]:
-        if not len(self._seeds):
+    def _run(self, starts: np.ndarray, *, each: int, keep: int) -> list[Candidate]:
+        """`starts` are (places, poses at each, 4, 4)."""
+        if not len(starts):
             return []
-        balls = np.array(BALLS)
-        poses: np.ndarray = np.zeros((len(self._seeds), len(balls), len(turns), 4, 4))
-        sizes = np.clip(self._seeds[:, None, 3] / balls[:, 3], SMALLEST + 0.07, 1.05)
-        poses[..., :3, :3] = sizes[:, :, None, None, None] * turns
-        poses[..., :3, 3] = self._seeds[:, None, None, :3] - np.einsum(
-            "sbtij,bj->sbti", poses[..., :3, :3], balls[:, :3]
-        )
-        poses[..., 3, 3] = 1
-        poses = poses.reshape(-1, 4, 4)
+        poses = starts.reshape(-1, 4, 4)
         stretches = np.ones((len(poses), 2))
-        # Each seed keeps its own best, or a long thigh's many middling fits would crowd out the head.
-        promise = self._promise(poses, *self._improve(poses, stretches, 56, 3)).reshape(len(self._seeds), -1)
+        # Each place keeps its own best, or a long thigh's many middling fits would crowd out the head.
+        promise = self._promise(poses, *self._improve(poses, stretches, 56, 3)).reshape(len(starts), -1)
         best = np.argsort(-promise, kind="stable")[:, :each] + np.arange(0, promise.size, promise.shape[1])[:, None]
         poses, stretches = poses[best.ravel()], stretches[best.ravel()]
         best = np.argsort(-self._promise(poses, *self._improve(poses, stretches, 140, 8)), kind="stable")[:keep]
@@ -175,6 +193,32 @@ def _without_cavities(tissue: np.ndarray) -> np.ndarray:
     return hidden >= 5
 
 
+def _bumps(body: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The places, and outward directions, of the sharpest bumps that stand on something thick."""
+    tissue = Grid(body.values.astype(np.float32), body.affine)
+    near, far = tissue.smoothed(8), tissue.smoothed(18)
+    indices = np.argwhere(body.values & (near.values < 0.52) & (far.values > 0.17))
+    points = transform(body.affine, indices)
+    points = points[_spread(points, -near.values[tuple(indices.T)], np.full(len(points), 18.0), MOST_BUMPS)]
+    here = far.at(points)
+    slopes = [
+        np.nan_to_num(far.at(points - step) - here) + np.nan_to_num(here - far.at(points + step))
+        for step in 6 * np.eye(3)
+    ]
+    outward = np.stack(slopes, 1) + 1e-6
+    return points, outward / np.linalg.norm(outward, axis=1, keepdims=True)
+
+
+def _spread(points: np.ndarray, merits: np.ndarray, radii: np.ndarray, most: int) -> list[int]:
+    """The best points, each of which rules out those within its radius."""
+    left = np.argsort(-merits, kind="stable")
+    chosen: list[int] = []
+    while len(left) and len(chosen) < most:
+        chosen.append(left[0])
+        left = left[((points[left] - points[left[0]]) ** 2) @ np.ones(3) > radii[left[0]] ** 2]
+    return chosen
+
+
 def _seeds(distance: Grid) -> np.ndarray:
     """Rows of x, y, z and depth: well-spread points on the middle lines of everything about as thick as a head."""
     depth = -distance.values
@@ -185,10 +229,4 @@ def _seeds(distance: Grid) -> np.ndarray:
     indices = indices[sum((flat[here] >= flat[here - step]) & (flat[here] >= flat[here + step]) for step in steps) >= 2]
     depths = depth[tuple(indices.T)]
     points = transform(distance.affine, indices)
-    seeds: list[list[float]] = []
-    while len(points) and len(seeds) < MOST_SEEDS:
-        deepest = depths.argmax()
-        seeds.append([*points[deepest], depths[deepest]])
-        apart = ((points - points[deepest]) ** 2) @ np.ones(3) > max(30, 0.55 * depths[deepest]) ** 2
-        points, depths = points[apart], depths[apart]
-    return np.array(seeds).reshape(-1, 4)
+    return np.column_stack([points, depths])[_spread(points, depths, np.maximum(30, 0.55 * depths), MOST_SEEDS)]

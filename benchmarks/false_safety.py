@@ -1,0 +1,89 @@
+"""Hunt for false safety: deface random synthetic scenes, and compare with what is truly in them.
+
+Three scenes in four have a head. In a third of the scenes the PET and the CT are filed as different patients, so that
+each must be defaced alone.
+"""
+
+import argparse
+import json
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from benchmarks.measuring import petveil, read_rows
+from petveil.pipeline.faces.sculpt import ANATOMY
+from petveil.pipeline.phantom.study import distort, draw_study, random_scene
+from petveil.storage.phantom_cohort import save_volume
+
+FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "glabella", "right_eye", "mouth", "chin")])
+FEATURES = np.vstack([FEATURES, FEATURES[3] * [-1, 1, 1]])
+
+
+def write_scene(folder: Path, seed: int, number: int) -> dict[str, dict]:
+    rng = np.random.default_rng([seed, number])
+    with_head = number % 4 > 0
+    scene = random_scene(rng, with_head=with_head)
+    study = draw_study(seed, number, scene)
+    truths = {}
+    for modality, voxels, pose in (("CT", study.ct, study.head_to_world), ("PET", study.pet, study.pet_head_to_world)):
+        patient = f"PETCT_{number:05}{modality if number % 3 == 0 else ''}"
+        path = f"{patient}/study/{modality}.nii.gz"
+        order = int(rng.integers(2**32))
+        save_volume(folder / "cohort" / path, *distort(voxels, study.affine, modality, np.random.default_rng(order)))
+        if with_head and (modality == "CT" or scene.shared_pose):
+            brain = distort(study.brain.astype("u1"), study.affine, "label", np.random.default_rng(order))
+            save_volume(folder / "brains" / path, *brain)
+        features = nib.affines.apply_affine(pose, FEATURES * study.shape.stretch)
+        truths[path] = {"with_head": with_head, "features": features.tolist(), "scene": repr(scene)}
+    return truths
+
+
+def faults_of(row: dict[str, str], truth: dict, folder: Path) -> list[str]:
+    if not truth["with_head"]:
+        return ["headless, but voxels changed"] if row["outcome"] == "defaced" else []
+    if row["verdict"] == "no_head":
+        return ["HEAD CALLED no_head"] + (["RELEASED WITH ITS FACE"] if row["outcome"] == "no_head" else [])
+    if row["outcome"] != "defaced":
+        return []
+    image = nib.load(folder / "out/masks" / row["path"])
+    mask = np.asanyarray(image.dataobj) > 0
+    places = nib.affines.apply_affine(np.linalg.inv(image.affine), truth["features"]).round().astype(int)
+    places = places[((places >= 0) & (places < mask.shape)).all(1)]
+    faults = [] if mask[tuple(places.T)].all() else ["RELEASED WITH ITS FACE, or part of it"]
+    brain = folder / "brains" / row["path"]
+    return faults + (
+        ["BRAIN CHANGED"] if brain.exists() and mask[np.asanyarray(nib.load(brain).dataobj) > 0].any() else []
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--scenes", type=int, default=680, help="each gives two scans")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    truth_file = args.folder / "truth.json"
+    if not truth_file.exists():
+        with ProcessPoolExecutor() as pool:
+            parts = pool.map(partial(write_scene, args.folder, args.seed), range(args.scenes))
+            truth_file.write_text(json.dumps({path: truth for part in parts for path, truth in part.items()}))
+    truths = json.loads(truth_file.read_text())
+    print(petveil("deface", args.folder / "cohort", "--out", args.folder / "out"))
+    counts, faults = Counter(), Counter()
+    for row in read_rows(args.folder / "out/scans.csv"):
+        truth = truths[row["path"]]
+        counts["with a head" if truth["with_head"] else "headless", row["verdict"], row["outcome"]] += 1
+        for fault in faults_of(row, truth, args.folder):
+            faults[fault] += 1
+            print(f"{fault}: {row['path']} {truth['scene']}")
+    for kind, count in sorted(counts.items()):
+        print(count, *kind)
+    print("Faults:", dict(faults))
+
+
+if __name__ == "__main__":
+    main()
