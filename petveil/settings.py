@@ -131,9 +131,7 @@ class Settings(BaseSettings):
     @property
     def wants_objectives(self) -> bool:
         """Whether to score the published study's objectives, which a plain audit leaves out."""
-        return self.matchers != ("surface",) and bool(
-            len(self.denoise) > 1 or self.photos or set(EVERY_LANDMARK_MATCHER) <= set(self.matchers)
-        )
+        return bool(len(self.denoise) > 1 or self.photos or set(EVERY_LANDMARK_MATCHER) <= set(self.matchers))
 
     @model_validator(mode="before")
     @classmethod
@@ -147,8 +145,11 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _nothing_unused(self) -> Self:
-        if self.photos and set(self.matchers) <= {"surface", "head"}:
-            raise ValueError("photos are matched by landmarks; add unaligned, icp or procrustes to the matchers")
+        if set(self.matchers) <= {"surface", "head"} and (self.photos or len(self.denoise) > 1):
+            what = "photos are matched by landmarks" if self.photos else "denoisers serve the landmark matchers"
+            raise ValueError(f"{what}; add unaligned, icp or procrustes to the matchers")
+        if (self.training.weights or self.training.retrain) and "deep" not in self.denoise:
+            raise ValueError("weights and retrain concern the deep denoiser; add deep to denoise")
         return self
 
     @field_validator("denoise")

@@ -30,13 +30,13 @@ Summary = dict[str, Any]
 
 
 def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
-    is_deep = "deep" in settings.denoise and settings.wants_objectives
+    is_deep = "deep" in settings.denoise
     if is_deep and not settings.compute.scheduler and not (find_spec("torch") and find_spec("safetensors")):
         raise PetveilError("the deep denoiser needs torch: pip install 'petveil[deep]', or give --denoise none,classic")
     with open_run("audit", cohort, out, settings) as run:
         # What the user named is checked before any scan is worked on.
         photo_files = find_photos(locate(settings.photos), run.store) if settings.photos else None
-        imported = imported_models(run.store, settings) if is_deep and settings.training.weights else []
+        imported = imported_models(run.store, settings) if settings.training.weights else []
         listed = set()
         if settings.exclusions.file:
             forgotten = Ledger(run.store).forgotten()

@@ -98,11 +98,15 @@ def _gallery_size(rows: Sequence[Row], photos: int) -> str:
 def _intensities(intensities: Row) -> str:
     figure, panels = new_figure(2)
     for panel, (unit, found) in zip(panels, intensities.items(), strict=True):
-        for colour, (name, series) in zip(COLOURS, found["series"].items(), strict=False):
+        # Outlines and hatching, since two series can lie on top of each other.
+        for colour, hatch, (name, series) in zip(
+            COLOURS, ("", "////", "\\\\\\"), found["series"].items(), strict=False
+        ):
             label = f"{INTENSITY_LABELS[unit][name]} (median {series['median']:.3g})"
-            panel.stairs(series["counts"], found["edges"], fill=True, alpha=0.6, color=colour, label=label)
+            style: Row = {"facecolor": (colour, 0.25), "edgecolor": colour, "hatch": hatch, "linewidth": 1}
+            panel.stairs(series["counts"], found["edges"], fill=True, label=label, **style)
         panel.set(xlabel=f"A scan's mean {unit.upper()}", ylabel="Studies", title="PET" if unit == "suv" else "CT")
-        panel.margins(y=0.4)
+        panel.set_ylim(0, 1.45 * panel.get_ylim()[1])
         panel.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         panel.legend(fontsize="small")
     return embed(figure)

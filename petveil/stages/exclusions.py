@@ -46,7 +46,9 @@ def exclude(store: Store, results: Sequence[ScanResult], rules: Exclusions, list
     failing = {COVERED: [head for head in heads if rules.covered and "covered" in head.flags]}
     if rules.shortest_mm:
         pictures = store.each(lambda head: (store.root / "scans" / head.scan.id / "picture").receipt(), heads)
-        failing[SHORT] = [h for h, p in zip(heads, pictures, strict=True) if p.facts["height_mm"] < rules.shortest_mm]  # type: ignore[union-attr]
+        failing[SHORT] = [
+            h for h, p in zip(heads, pictures, strict=True) if p and p.facts["height_mm"] < rules.shortest_mm
+        ]
     reasons, waived = dict.fromkeys(listed, LISTED), []
     for reason, scans in failing.items():
         stricter = dict.fromkeys(map(study_of, scans), reason) | reasons

@@ -45,8 +45,7 @@ def _rows(path: Location) -> list[Row]:
         if len(table.titles) > 1:
             raise PetveilError(f"{path}: list one name on each line, or head the columns patient and study") from None
         return [(line, [name, ""]) for line, (name,) in [(1, table.titles), *table.rows]]
-    names, studies = _columns(table.columns, "patient", "path"), _columns(table.columns, "study")
-    paths = _columns(table.columns, "path")
+    names, studies, paths = (_columns(table.columns, *roles) for roles in (["patient", "path"], ["study"], ["path"]))
     rows = []
     for line, cells in table.rows:
         file = next((cells[at] for at in paths if cells[at]), "")

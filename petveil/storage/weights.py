@@ -53,7 +53,7 @@ def read_weights(path: Location) -> Weights:
 
 
 def weights_in(folder: Location) -> list[Weights]:
-    files = sorted(folder.iterdir(), key=str) if folder.is_dir() else []
+    files: list[Any] = sorted(folder.iterdir(), key=str) if folder.is_dir() else []
     return [read_weights(path) for path in files if path.name.endswith(SUFFIX) and not path.name.startswith(".")]
 
 

@@ -122,14 +122,16 @@ def top_quarter_mesh(mask: Grid, smoothing_steps: int) -> Mesh:
     around = _filled_box(mask.values)
     labels = cc3d.connected_components(np.ascontiguousarray(mask.values[around]), binary_image=True)
     largest = 1 + cc3d.statistics(labels, no_slice_conversion=True)["voxel_counts"][1:].argmax()
-    top = Grid(labels, mask.lattice.cropped(around).affine)
-    top = top.cropped((slice(max(0, first - around[0].start), len(labels)), *map(slice, (0, 0), labels.shape[1:])))
-    piece = Grid(top.values == largest, top.affine)
+    below = max(0, first - around[0].start)
+    top = slice(around[0].start + below, around[0].stop), *around[1:]
+    piece = Grid(labels[below:] == largest, mask.lattice.cropped(top).affine)
     if min(piece.values.shape) < 2 or piece.values.all() or not piece.values.any():
         return Mesh.empty()
     piece = piece.cropped(_filled_box(piece.values))
-    vertices, triangles, _, _ = marching_cubes(piece.values, 0.5)
-    return Mesh(laplacian(transform(piece.affine, vertices).astype("f4"), triangles, smoothing_steps), triangles, None)
+    # How cubes are cut into triangles follows the order of the axes, which was x, y, z in the published study.
+    indices, triangles, _, _ = marching_cubes(piece.values.T, 0.5)
+    vertices = transform(piece.affine, indices[:, ::-1]).astype("f4")
+    return Mesh(laplacian(vertices, triangles, smoothing_steps), triangles, None)
 
 
 def laplacian(vertices: np.ndarray, triangles: np.ndarray, steps: int) -> np.ndarray:
@@ -148,7 +150,7 @@ def laplacian(vertices: np.ndarray, triangles: np.ndarray, steps: int) -> np.nda
 
 def _filled_box(mask: np.ndarray) -> tuple[slice, slice, slice]:
     """The box round all that is set, with one voxel to spare."""
-    across = mask.any(0)
+    across = np.logical_or.reduce(mask)
     filled = (np.flatnonzero(line) for line in (mask.any((1, 2)), across.any(1), across.any(0)))
     planes, rows, columns = (
         slice(max(0, int(at[0]) - 1), min(length, int(at[-1]) + 2))
