@@ -40,4 +40,4 @@ def serve(
     from petveil.flows.serve import serve_jobs
 
     health = (health_host, health_port) if health_port else None
-    serve_jobs(jobs, port=port, state=state or Path(typer.get_app_dir("petveil")), health=health)
+    serve_jobs(jobs, port=port, state=(state or Path(typer.get_app_dir("petveil"))).resolve(), health=health)

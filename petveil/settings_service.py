@@ -32,7 +32,7 @@ class _JobsFile(Section):
 
 @dataclass(frozen=True)
 class Job:
-    """Only `name`, `command` and the schedule are ever told to Prefect."""
+    """Only `name`, `command` and the schedule are ever told to Prefect. Paths in settings start from `folder`."""
 
     name: str
     command: str
@@ -42,6 +42,7 @@ class Job:
     timezone: str
     settings: Settings | Simulation
     compute: Compute
+    folder: Path
 
 
 def load_jobs(config: Path) -> list[Job]:
@@ -75,13 +76,11 @@ def _job(name: str, table: _JobTable, compute: Compute, source: str, folder: Pat
         defaults: dict[str, Any] = {"compute": compute.model_dump()}
         if "settle_seconds" not in load_settings().model_fields_set:
             defaults["settle_seconds"] = SETTLE_SECONDS
-        values = merged(defaults, table.settings)
-        if key_file := validated(Settings, values, f"{source}.settings").defacing.key_file:
-            values = merged(values, {"defacing": {"key_file": _placed(key_file, folder)}})
-        settings = validated(Settings, values, f"{source}.settings")
+        settings = validated(Settings, merged(defaults, table.settings), f"{source}.settings")
         compute = settings.compute
     cohort = table.cohort and _placed(table.cohort, folder)
-    return Job(name, table.command, cohort, _placed(table.out, folder), table.cron, table.timezone, settings, compute)
+    out = _placed(table.out, folder)
+    return Job(name, table.command, cohort, out, table.cron, table.timezone, settings, compute, folder)
 
 
 def _placed(where: str, folder: Path) -> str:

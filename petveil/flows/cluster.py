@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from importlib.metadata import version
 from multiprocessing import resource_tracker
+from typing import Any
 from unittest import mock
 
 import dask
@@ -26,7 +27,7 @@ WORKER_BYTES = 1 << 30
 WAIT_SECONDS = 120
 FIRST_CONTACT_SECONDS = 15
 LEFTOVER_JOB_SECONDS = 60
-LOCAL_CONFIG: dict[str, object] = {
+LOCAL_CONFIG: dict[str, Any] = {
     "distributed.scheduler.allowed-failures": 0,  # Workers.submit decides what is tried again
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.worker-ttl": None,
@@ -48,8 +49,10 @@ def connect(compute: Compute, most: int | None = None, *, is_again: bool = False
 
     A scheduler that was there before is given time to restart.
     """
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # whatever matters reaches us as an exception
     with ExitStack() as stack:
+        # Whatever matters reaches us as an exception, and Dask would log tracebacks for faults that we get over.
+        quiet: dict[str, Any] = {"handlers": [logging.NullHandler()], "propagate": False}
+        stack.enter_context(mock.patch.multiple(logging.getLogger("distributed"), **quiet))
         if compute.scheduler:
             yield _join(compute, stack, WAIT_SECONDS if is_again else FIRST_CONTACT_SECONDS)
         else:

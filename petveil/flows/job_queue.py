@@ -20,7 +20,7 @@ from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.responses import SetStateStatus
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Pending
+from prefect.states import Cancelled, Crashed, Pending
 
 from petveil.errors import PetveilError
 from petveil.flows.deployments import deploy, schedules_of
@@ -29,7 +29,7 @@ from petveil.settings_service import Job
 from petveil.storage.files import locate, output_errors
 from petveil.storage.lock import is_held
 
-GRACE_SECONDS = 25
+GRACE_SECONDS = 15
 SWEEP_EVERY_SECONDS = 10
 # Long enough for a run that another `petveil serve` has just started to take its folder's lock.
 UNLOCKED_AT_MOST = timedelta(seconds=60)
@@ -42,6 +42,7 @@ class _Child:
     label: str
     process: subprocess.Popen[bytes]
     kill_at: float = float("inf")
+    is_cancelled: bool = False
 
     def stop(self) -> None:
         """The run ends when its standard input does."""
@@ -107,11 +108,16 @@ class JobQueue:
             assert state
             if status is None:
                 if state.is_cancelling() or state.is_cancelled():
+                    child.is_cancelled = True
                     child.stop()
                 continue
             if state.type in UNFINISHED or state.is_crashed():
                 cause = "was stopped" if child.kill_at < float("inf") else f"died (status {status})"
-                state = end_run(self._client, child.run, f"Its process {cause}. The next run goes on from here.")
+                message = f"Its process {cause}. The next run goes on from here."
+                if child.kill_at < float("inf"):  # the run itself knows only that it was interrupted
+                    ending = Cancelled if child.is_cancelled else Crashed
+                    self._client.set_flow_run_state(child.run, ending(message=message), force=True)
+                state = end_run(self._client, child.run, message)
             child.stop()
             del self._children[out]
             _say(f"{child.label}: {state.name}. {state.message or ''}")

@@ -32,7 +32,7 @@ Outcome = TypeVar("Outcome")
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
 PATIENTS_IN_A_BATCH = 200
-FOLDERS_WRITTEN = ("store.zarr", "review", "cohort")
+FOLDERS_WRITTEN = ("store.zarr", "review", "cohort", "masks", ".staging")
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Run:
             if result.has_failed:
                 if failures.get(scan.id, {}).get("reason") != result.reason:
                     ledger.note_failure(result)
-            elif scan.id in failures and not failures[scan.id].get("withheld"):
+            elif scan.id in failures:
                 ledger.clear_failure(scan.id)
             return result
 

@@ -19,11 +19,12 @@ from petveil.storage.files import locate, output_errors
 from petveil.storage.lock import BusyError, exclusive
 
 WAIT_SECONDS = 5
-GRACE_SECONDS = 20
+GRACE_SECONDS = 12
 
 
 def run_job(job: Job, only_failed: bool = False, patients: Sequence[str] = ()) -> None:
     """Waits its turn if a run from elsewhere, such as the command line, has the folder."""
+    os.chdir(job.folder)
     while True:
         with suppress(BusyError):
             return _run_once(job, Choice(only_failed, tuple(patients)))
@@ -65,6 +66,8 @@ def _main(run: UUID, served: Job) -> None:
     threading.Thread(target=_stop_with_input, daemon=True).start()
     try:
         run_scheduled(served.command, run, work)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BaseException as error:
         # A traceback could carry a path into the service's log.
         sys.exit(f"The run ended with {type(error).__name__}.")

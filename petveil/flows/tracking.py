@@ -4,6 +4,7 @@ Parameters and exceptions land in Prefect's database, so work is passed in closu
 bland one there and raised again here.
 """
 
+import logging
 import os
 import secrets
 import sys
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -60,7 +62,6 @@ class Tracker:
         self._in_flow = True
         import prefect
         from prefect.context import FlowRunContext
-        from prefect.states import Completed, Failed
 
         def announced() -> Result:
             context = FlowRunContext.get()
@@ -75,8 +76,7 @@ class Tracker:
         outcome = _Outcome(announced)
 
         def run() -> Any:
-            failure = outcome.run() or trouble(outcome.value)
-            return Failed(message=failure) if failure else Completed()
+            return _ending(outcome.run() or trouble(outcome.value))
 
         with self._settings():
             self._check_server()
@@ -110,7 +110,7 @@ class Tracker:
         self._task = self._task or prefect.task(
             name="step", task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False
         )(run)
-        with suppress(*_prefect_away()):
+        with suppress(*prefect_away()):
             self._task(label, return_state=True)
         return outcome.result() if outcome.has_run else wait()
 
@@ -122,7 +122,7 @@ class Tracker:
 
         try:
             artifact: Any = create_progress_artifact(0, description=description)
-        except _prefect_away():
+        except prefect_away():
             return lambda _: None
         due_at = 0.0
 
@@ -132,7 +132,7 @@ class Tracker:
                 due_at = time.monotonic() + 3
                 try:
                     update_progress_artifact(artifact, 100 * share, description=description)
-                except _prefect_away():
+                except prefect_away():
                     due_at = time.monotonic() + 300  # each try costs the client's whole back-off
 
         return show
@@ -141,7 +141,7 @@ class Tracker:
         """Call inside a flow, for an earlier run whose process is known to be gone."""
         from prefect import get_client
 
-        with suppress(*_prefect_away()), get_client(sync_client=True) as client:
+        with suppress(*prefect_away()), get_client(sync_client=True) as client:
             end_run(client, UUID(run_id), "Its process is gone. A later run has gone on from here.")
 
     @contextmanager
@@ -177,13 +177,11 @@ def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None
     """Carry out a flow run that Prefect has made from a deployment. `work` is given the run's parameters."""
     import prefect
     from prefect.flow_engine import load_flow_run, run_flow
-    from prefect.states import Completed, Failed
 
     def run(**parameters: Any) -> Any:
         troubles: list[str] = []
         _troubles.set(troubles)
-        failure = _Outcome(lambda: work(parameters)).run() or " ".join(troubles)
-        return Failed(message=failure) if failure else Completed()
+        return _ending(_Outcome(lambda: work(parameters)).run() or " ".join(troubles))
 
     flow = prefect.flow(name=name, persist_result=False, validate_parameters=False)(run)
     scheduled = load_flow_run(run_id)
@@ -191,6 +189,22 @@ def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None
         run_flow(flow, scheduled, {"parameters": scheduled.parameters}, return_type="state")
     finally:
         _flush()
+
+
+def _ending(failure: str | None) -> Any:
+    """The flow's last state. The UI opens a run at its log, so the outcome is written there too."""
+    from prefect.client.schemas.actions import LogCreate
+    from prefect.context import FlowRunContext
+    from prefect.states import Completed, Failed
+
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    level, message = (logging.ERROR, failure) if failure else (logging.INFO, "Finished, and nothing failed.")
+    now: Any = datetime.now(UTC)
+    line = LogCreate(name="petveil", level=level, message=message, timestamp=now, flow_run_id=context.flow_run.id)
+    with suppress(*prefect_away()):
+        context.client.create_logs([line])
+    return Failed(message=failure) if failure else Completed()
 
 
 def end_run(client: Any, run_id: UUID, message: str) -> Any:
@@ -211,7 +225,7 @@ def end_run(client: Any, run_id: UUID, message: str) -> Any:
     return state
 
 
-def _prefect_away() -> tuple[type[Exception], ...]:
+def prefect_away() -> tuple[type[Exception], ...]:
     """Work never fails because it could not be shown."""
     import httpx
     from prefect.exceptions import ObjectNotFound

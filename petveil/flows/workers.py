@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 JOBS_THAT_MEAN_AN_OUTAGE = 30
 NO_WORKERS_SECONDS = 120
-CLOSING_SECONDS = 15
+CLOSING_SECONDS = 8
 CONNECTION_LOST = Fault("the connection to the Dask cluster was lost", is_outside=True)
 
 

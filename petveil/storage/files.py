@@ -5,6 +5,7 @@ import errno
 import io
 import itertools
 import json
+import logging
 import os
 import re
 import secrets
@@ -28,6 +29,8 @@ S3_OPTIONS: dict[str, Any] = {
 }
 #: By remote folder, a check that this process still holds its lock. It raises if not.
 write_guards: dict[str, Callable[[], None]] = {}
+# aiohttp logs a traceback for each request that a dropped connection cuts short, besides raising to its caller.
+logging.getLogger("asyncio").addFilter(lambda record: "ClientRequest.write_bytes" not in record.getMessage())
 
 
 class StopError(PetveilError):

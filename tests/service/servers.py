@@ -4,6 +4,8 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -96,3 +98,87 @@ def seaweedfs(folder, buckets=("archive",)):
         for bucket in buckets:
             client.mkdir(bucket)
         yield environment
+
+
+class Cable:
+    """A TCP relay to a loopback port, which can be cut and mended."""
+
+    def __init__(self, port):
+        self.is_cut = False
+        self._port, self._ends = port, []
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        self.is_cut = True
+        while self._ends:
+            self._drop(self._ends.pop())
+
+    def close(self):
+        self.cut()
+        self._drop(self._listener)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                if self.is_cut:
+                    near.close()
+                    continue
+                far = socket.create_connection(("127.0.0.1", self._port))
+                self._ends += [near, far]
+                for source, sink in ((near, far), (far, near)):
+                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._relay, args=(source, sink), daemon=True).start()
+
+    def _relay(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+        self._drop(sink)
+
+    @staticmethod
+    def _drop(end):
+        with suppress(OSError), end:
+            end.shutdown(socket.SHUT_RDWR)
+
+
+class DaskCluster(ExitStack):
+    """A scheduler and workers as Dask's own commands start them. Each worker has a folder of its own."""
+
+    def __init__(self, folder, workers=2, environment=None):
+        super().__init__()
+        self.port = free_port()
+        self.address = f"tcp://127.0.0.1:{self.port}"
+        self.log = folder / "dask.log"
+        self._folder, self._count, self._environment = folder, workers, os.environ | (environment or {})
+
+    def __enter__(self):
+        self.restart()
+        return self
+
+    def restart(self):
+        self.close()
+        self.scheduler = self._start("scheduler", "scheduler", f"--port={self.port}")
+        wait_until(lambda: listens(self.port), what="Dask's scheduler")
+        self.nannies = [
+            self._start(
+                f"worker-{n}", "worker", self.address, "--nthreads=1", "--memory-limit=0", "--local-directory=."
+            )
+            for n in range(self._count)
+        ]
+        wait_until(lambda: len(self.workers()) == self._count, what="Dask's workers")
+
+    def workers(self):
+        found = []
+        for member in (member for nanny in self.nannies for member in family(nanny.pid)):
+            with suppress(psutil.Error):
+                found += [member] if "spawn_main" in " ".join(member.cmdline()) else []
+        return found
+
+    def _start(self, name, *arguments):
+        (home := self._folder / name).mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "dask", *arguments, "--host=127.0.0.1", "--no-dashboard"]
+        command.append("--dashboard-address=127.0.0.1:0")
+        return self.enter_context(running(command, self.log, cwd=home, env=self._environment))

@@ -1,0 +1,58 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+import petveil
+from benchmarks.faults import audit_command, finished_scans, results
+from petveil.storage.lock import exclusive
+from tests.service.servers import family, program, running, wait_until
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_process_and_no_traceback(number, heads, tmp_path):
+    out, log = tmp_path / "out", tmp_path / "log"
+    with running(audit_command(heads, out, "--workers=1"), log, start_new_session=True) as flow:
+        wait_until(lambda: finished_scans(out))
+        assert petveil.status(out)["run"]["state"] == "running"
+        everyone = family(flow.pid)
+        # A terminal sends Ctrl-C to the whole group.
+        (os.killpg if number == signal.SIGINT else os.kill)(flow.pid, number)
+        assert flow.wait(30) in (130, -9)
+    wait_until(lambda: not alive(everyone), 20, "orphans to end")
+    assert "Traceback" not in log.read_text()
+    status = petveil.status(out)
+    assert status["run"]["state"] == "stopped" and status["files"]["done"] and not status["files"]["failed"]
+
+
+def test_a_second_run_is_refused(heads, tmp_path):
+    with exclusive(tmp_path):
+        done = subprocess.run(audit_command(heads, tmp_path), capture_output=True, text=True)
+    assert done.returncode == 2 and "another petveil run" in done.stderr
+    assert not (tmp_path / "store.zarr").exists()
+
+
+def test_a_grown_cohort_computes_only_the_newcomer_and_touches_only_loopback(heads, undisturbed, tmp_path):
+    cohort, out = shutil.copytree(heads, tmp_path / "cohort"), tmp_path / "out"
+    (cohort / "PETCT_00002").rename(tmp_path / "newcomer")
+    trace = [program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", tmp_path / "trace"]
+    subprocess.run([*trace, *audit_command(cohort, out, "--workers=1")], check=True, capture_output=True)
+    reached = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    assert reached == {"127.0.0.1"}
+
+    (tmp_path / "newcomer").rename(cohort / "PETCT_00002")
+    for hold_back in ({"settle_seconds": 3600}, {"only_failed": True}):
+        summary = petveil.audit(cohort, out, workers=1, **hold_back)
+        assert [summary["run"][name] for name in ("computed", "reused", "failed", "waiting")] == [0, 8, 0, 2]
+        assert summary["verdicts"]["unassessed"] == 2, "waiting is not safe"
+    subprocess.run(audit_command(cohort, out, "--workers=1"), check=True, capture_output=True)
+    assert '"computed": 2,' in (out / "summary.json").read_text()
+    assert results(out) == results(undisturbed)

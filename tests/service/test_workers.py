@@ -1,0 +1,90 @@
+import pytest
+
+from petveil.errors import PetveilError, ScanError
+from petveil.flows.workers import JOBS_THAT_MEAN_AN_OUTAGE, JobError, Workers
+from petveil.settings import Compute
+from petveil.storage.store import Store
+from tests.service.scripted import act
+from tests.service.servers import DaskCluster, wait_until
+
+
+def times(path):
+    return list(map(float, path.read_text().split()))
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with Workers(Compute(workers=2, retry_seconds=0.1)) as workers:
+        yield workers
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, request):
+    folder = tmp_path_factory.mktemp("dask")
+    with DaskCluster(folder, environment={"PYTHONPATH": str(request.config.rootpath)}) as cluster:
+        yield cluster
+
+
+def test_a_passing_fault_is_retried_with_back_off(workers, tmp_path):
+    assert workers.submit(act, tmp_path / "a", "drop", "drop", "fine").result() == "fine"
+    first, second, third = times(tmp_path / "a")
+    assert second - first >= 0.1 and third - second >= 0.4
+
+
+def test_a_corrupt_file_is_not_retried(workers, tmp_path):
+    with pytest.raises(ScanError, match="cut off"):
+        workers.submit(act, tmp_path / "a", "corrupt", "fine").result()
+    assert len(times(tmp_path / "a")) == 1
+
+
+def test_the_public_cause_holds_no_path(workers, tmp_path):
+    with pytest.raises(JobError, match=r"/archive/Doe \(tried 3 times\)") as caught:
+        workers.submit(act, tmp_path / "a", "drop").result()
+    assert caught.value.public_cause == "it was stopped by ConnectionResetError"
+
+
+def test_a_job_that_kills_its_worker_harms_no_other(workers, tmp_path):
+    steps = ("dawdle", "die", "fine")
+    slow, killer, quick = (workers.submit(act, tmp_path / step, step) for step in steps)
+    assert "worker died" in str(killer.exception())
+    assert (slow.result(), quick.result()) == ("dawdle", "fine")
+    assert [len(times(tmp_path / step)) for step in steps] == [1, 3, 1]
+
+
+def test_jobs_that_hang_time_out_and_free_their_workers(workers, tmp_path):
+    for hung in [workers.submit(act, tmp_path / name, "hang", timeout=2) for name in "ab"]:
+        assert "timed out after 2 s" in str(hung.exception())
+    assert workers.submit(act, tmp_path / "c", "fine").result(60) == "fine"
+
+
+def test_many_files_that_always_fail_are_no_outage(workers, tmp_path):
+    failing = [workers.submit(act, tmp_path / str(n), "bug") for n in range(JOBS_THAT_MEAN_AN_OUTAGE + 1)]
+    assert all(isinstance(job.exception(), JobError) for job in failing)
+
+
+@pytest.mark.parametrize(("step", "cause"), [("drop", "every task is failing"), ("full", "disk is full")])
+def test_an_outage_stops_the_run_and_blames_no_scan(cluster, tmp_path, step, cause):
+    with Workers(Compute(scheduler=cluster.address, retry_seconds=60)) as workers:
+        errors = [job.exception() for job in [workers.submit(act, tmp_path / str(n), step) for n in range(60)]]
+    assert all(cause in error.public_cause and not isinstance(error, ScanError) for error in errors)
+    assert "Doe" not in errors[0].public_cause + cluster.log.read_text()
+
+
+def test_a_dead_runs_last_job_ends_before_the_next_run_starts(cluster, tmp_path):
+    store, compute = Store.open(tmp_path, create=True), Compute(scheduler=cluster.address)
+    with Workers(compute, store=store) as dead:
+        dead.submit(act, tmp_path / "a", "dawdle")
+        wait_until((tmp_path / "a").exists)
+    with Workers(compute, store=store) as workers:
+        workers.submit(act, tmp_path / "b", "fine").result()
+    assert times(tmp_path / "b")[0] - times(tmp_path / "a")[0] >= 1
+
+
+def test_workers_that_see_another_store_are_refused(cluster, tmp_path):
+    elsewhere = Store(Store.open(tmp_path, create=True).root, secret="not the one that workers find there")
+    with (
+        Workers(Compute(scheduler=cluster.address), store=elsewhere) as workers,
+        pytest.raises(PetveilError, match="cannot see the output folder"),
+    ):
+        workers.submit(act, tmp_path / "a", "fine").result()
+    assert not (tmp_path / "a").exists()
