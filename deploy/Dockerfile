@@ -1,0 +1,38 @@
+# From the repository's root: docker build --file deploy/Dockerfile --tag petveil:0.1.0 .
+ARG BASE=python:3.11-slim-bookworm
+FROM ${BASE}
+
+# Open3D, OpenCV and MediaPipe link against these, although nothing is drawn on a screen.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends \
+        libegl1 libgl1 libglib2.0-0 libgomp1 libudev1 libusb-1.0-0 libx11-6 libxcb1 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --user-group --home-dir /tmp --no-create-home --no-log-init petveil
+
+# EXTRAS=deep adds the deep denoiser. Give PyTorch's CPU index as PIP_EXTRA_INDEX_URL with it, or CUDA comes too.
+ARG EXTRAS=""
+ARG PIP_EXTRA_INDEX_URL=""
+COPY . /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source${EXTRAS:+[$EXTRAS]}" \
+    && rm -rf /source
+
+# Only /tmp need be writable. Numba compiles for the processor at hand, so its kernels are kept there, not in the image.
+ENV HOME=/tmp \
+    MPLCONFIGDIR=/tmp/matplotlib \
+    NUMBA_CACHE_DIR=/tmp/numba \
+    PREFECT_HOME=/tmp/prefect \
+    PREFECT_SERVER_UI_STATIC_DIRECTORY=/tmp/prefect-ui \
+    PYTHONDONTWRITEBYTECODE=1 \
+    PYTHONUNBUFFERED=1 \
+    DO_NOT_TRACK=1 \
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false \
+    PREFECT_SERVER_ANALYTICS_ENABLED=false
+
+USER 10001:10001
+WORKDIR /tmp
+
+# A missing system library fails the build, not the first night's audit.
+RUN python -c "import mediapipe, open3d" && petveil --version && rm -rf /tmp/matplotlib
+
+ENTRYPOINT ["petveil"]
+CMD ["--help"]
