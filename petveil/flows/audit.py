@@ -14,6 +14,7 @@ from petveil.flows.progress import progress
 from petveil.flows.run import Choice, Run, futures_in, open_run
 from petveil.report.audit import audit_report
 from petveil.settings import Exclusions, Settings
+from petveil.stages.comparison import denoiser_sheets
 from petveil.stages.exclusions import exclude, study_of
 from petveil.stages.folds import imported_models
 from petveil.stages.objectives import OBJECTIVE_COLUMNS, objective_rows
@@ -47,11 +48,11 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
         def audit() -> Summary:
             with progress("Auditing", jobs):
                 results = run.finish_scans(started)
-            review(run, audit_sheets(results), results)
             excluded = exclude(run.store, results, settings.exclusions, listed)
             kept, training = excluded.kept(results), None
             if is_deep and representatives(kept, "PET"):
                 kept, training = denoise_deep(run, kept, imported)
+            review(run, audit_sheets(results) + denoiser_sheets(kept, settings.denoise), results)
             photos = landmark_photos(run, *photo_files) if photo_files and not why_no_matching(kept) else None
             series = audit_series(results, settings, kept, photos or Photos())
             matched = list(zip(series, match(run, series), strict=True))

@@ -39,6 +39,9 @@ def denoise_deep(
             return list(results), {"skipped": str(too_few)}
         trained = folds.folds_to_train(run.out, run.store, pairs, fold_of, settings)
         _train(run, trained)
+        for weights in folds.own_weights(run.out, run.store, settings) if settings.training.retrain else ():
+            if weights.fold not in fold_of.values():  # no one is left in it, and it may have seen someone who withdrew
+                weights.path.unlink()
         models = folds.models_of(folds.own_weights(run.out, run.store, settings), run.store, run.out)
     if unchecked := any(model.origin is None for model in models):
         _say("These weights are apart from the store they were trained in, so whom they saw cannot be checked.")

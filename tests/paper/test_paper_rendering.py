@@ -14,6 +14,7 @@ from skimage.measure import marching_cubes
 from petveil import PetveilError
 from petveil.pipeline.faces import mask, picture
 from petveil.pipeline.faces.examination import Source
+from petveil.pipeline.faces.pieces import largest_piece
 from petveil.pipeline.grid import Grid, Lattice
 from petveil.pipeline.phantom.study import Scene, draw_study
 from petveil.settings import Rendering, load_settings
@@ -90,6 +91,14 @@ def test_a_scan_with_too_many_voxels_is_averaged_and_never_held(body, monkeypatc
     slabs = mask.Slabs(source_of(body.ct, body.affine), "CT")
     assert slabs.count == sum(slab.values.size for slab in slabs) <= body.ct.size / 4
     assert mask.otsu_threshold(slabs) == pytest.approx(threshold_otsu(body.ct), abs=40)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.03, 0.1, 0.15, 0.5]), st.tuples(*[st.integers(1, 14)] * 3))
+def test_the_largest_piece_is_scipys(seed, share, shape):
+    values = np.random.default_rng(seed).random(shape) < share
+    labels, count = ndimage.label(values, np.ones((3, 3, 3)))
+    expected = labels == 1 + np.bincount(labels.ravel())[1:].argmax() if count else values
+    assert (largest_piece(values, shape[0] // 2) == expected[shape[0] // 2 :]).all()
 
 
 def test_masks_with_nothing_to_show_give_an_empty_mesh():

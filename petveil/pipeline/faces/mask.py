@@ -8,6 +8,7 @@ import numpy as np
 
 from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.faces.picture import Mesh
+from petveil.pipeline.faces.pieces import largest_piece
 from petveil.pipeline.grid import Grid, transform
 from petveil.pipeline.native import load_native
 
@@ -113,18 +114,11 @@ def binarise(slabs: Iterable[Grid], threshold: float, empty: float) -> tuple[Gri
 
 def top_quarter_mesh(mask: Grid, smoothing_steps: int) -> Mesh:
     """Of the piece that is largest in the whole mask, whose first axis runs upwards."""
-    import cc3d
     from skimage.measure import marching_cubes
 
-    if not mask.values.any():
-        return Mesh.empty()
-    first = len(mask.values) - math.ceil(len(mask.values) / 4)
-    around = _filled_box(mask.values)
-    labels = cc3d.connected_components(np.ascontiguousarray(mask.values[around]), binary_image=True)
-    largest = 1 + cc3d.statistics(labels, no_slice_conversion=True)["voxel_counts"][1:].argmax()
-    below = max(0, first - around[0].start)
-    top = slice(around[0].start + below, around[0].stop), *around[1:]
-    piece = Grid(labels[below:] == largest, mask.lattice.cropped(top).affine)
+    planes, rows, columns = (slice(0, length) for length in mask.values.shape)
+    top = slice(planes.stop - math.ceil(planes.stop / 4), planes.stop)
+    piece = Grid(largest_piece(mask.values, top.start), mask.lattice.cropped((top, rows, columns)).affine)
     if min(piece.values.shape) < 2 or piece.values.all() or not piece.values.any():
         return Mesh.empty()
     piece = piece.cropped(_filled_box(piece.values))
