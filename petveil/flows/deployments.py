@@ -22,7 +22,7 @@ def schedules_of(job: Job) -> list[DeploymentScheduleCreate]:
         key = error.errors()[0]["loc"][0]
         example = '"0 2 * * *"' if key == "cron" else '"Europe/Berlin"'
         raise PetveilError(f"jobs.{job.name}.{key}: {getattr(job, str(key))!r} is not like {example}") from None
-    return [DeploymentScheduleCreate(schedule=schedule, active=True)] if job.cron else []
+    return [DeploymentScheduleCreate(schedule=schedule)] if job.cron else []
 
 
 def deploy(client: SyncPrefectClient, job: Job) -> dict[str, UUID]:
@@ -40,7 +40,6 @@ def deploy(client: SyncPrefectClient, job: Job) -> dict[str, UUID]:
             parameter_openapi_schema=_parameter_schema(job),
             enforce_parameter_schema=True,
             tags=["petveil"],
-            paused=False,
         )
 
     if job.command == "simulate":

@@ -63,7 +63,7 @@ class JobQueue:
     def poll(self) -> None:
         """One turn. While Prefect is away, runs go on and nothing new starts."""
         try:
-            if not self._job_of:
+            if not self._job_of or (self._is_cut_off and self._has_lost_deployments()):
                 self._deploy()
             self._follow_children()
             if time.monotonic() - self._swept_at > SWEEP_EVERY_SECONDS:
@@ -76,7 +76,6 @@ class JobQueue:
             if not self._is_cut_off:
                 _say(f"Waiting for the Prefect server ({type(error).__name__})")
             self._is_cut_off = True
-            self._job_of = {}  # it may come back with an empty database
         else:
             self._is_cut_off = False
 
@@ -95,6 +94,13 @@ class JobQueue:
         made = [(job, deploy(self._client, job)) for job in self._jobs]
         self._job_of = {deployment: job for job, deployments in made for deployment in deployments.values()}
         _say("Serving " + ", ".join(name for _, deployments in made for name in deployments))
+
+    def _has_lost_deployments(self) -> bool:
+        """The server may come back with an empty database. Deploying for nothing could drop a run that is near."""
+        return len(self._client.read_deployments(deployment_filter=self._ours())) < len(self._job_of)
+
+    def _ours(self) -> DeploymentFilter:
+        return DeploymentFilter.model_validate({"id": {"any_": list(self._job_of)}})
 
     def _follow_children(self) -> None:
         for out, child in list(self._children.items()):
@@ -126,7 +132,7 @@ class JobQueue:
         """End the runs that an earlier `petveil serve` left open. A live run holds its folder's lock."""
         ours = {child.run for child in self._children.values()}
         for run in self._client.read_flow_runs(
-            deployment_filter=DeploymentFilter.model_validate({"id": {"any_": list(self._job_of)}}),
+            deployment_filter=self._ours(),
             flow_run_filter=FlowRunFilter.model_validate({"state": {"type": {"any_": list(UNFINISHED)}}}),
         ):
             assert run.state

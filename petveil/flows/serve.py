@@ -26,7 +26,8 @@ def serve_jobs(jobs: Sequence[Job], *, port: int, state: Path, health: tuple[str
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     os.environ.update(NO_TELEMETRY)
-    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
+    for name in ("PREFECT_LOGGING_LEVEL", "PREFECT_LOGGING_INTERNAL_LEVEL"):
+        os.environ.setdefault(name, "CRITICAL")
     polled_at = time.monotonic()
     with ExitStack() as stack:
         if health:

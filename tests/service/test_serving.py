@@ -55,7 +55,9 @@ class Service:
     def ask(self, deployment, **parameters):
         found = self.api.get(f"/deployments/name/{deployment}").json()
         body = {"parameters": parameters, "state": {"type": "SCHEDULED"}}
-        return self.api.post(f"/deployments/{found['id']}/create_flow_run", json=body)
+        while (answer := self.api.post(f"/deployments/{found['id']}/create_flow_run", json=body)).status_code == 503:
+            pass  # SQLite is busy; Prefect's own clients ask again too
+        return answer
 
     def start(self, deployment, **parameters):
         return self.ask(deployment, **parameters).raise_for_status().json()["id"]
