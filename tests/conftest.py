@@ -14,3 +14,10 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the ../shared folder of test data")
     return folder
+
+
+@pytest.fixture
+def here(monkeypatch):
+    from tests.scans import run_here
+
+    run_here(monkeypatch)

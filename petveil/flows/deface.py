@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from hashlib import sha256
 from typing import Any
 
 from petveil.errors import PetveilError, ScanError
@@ -21,7 +20,8 @@ from petveil.stages.deface_summary import lesion_rows, release_sheets, release_s
 from petveil.stages.series import MATCH_COLUMNS, audit_series, match_rows, summarise
 from petveil.stages.summary import audit_summary, scan_rows
 from petveil.storage.companions import companions
-from petveil.storage.files import Location, is_inside, locate, write_csv, write_file
+from petveil.storage.files import Location, is_inside, locate, write_csv
+from petveil.storage.ledger import Ledger
 from petveil.storage.manifest import NAME as MANIFEST
 from petveil.storage.manifest import write_manifest
 from petveil.storage.pseudonyms import load_key
@@ -43,7 +43,7 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
     settings = Settings.model_construct(matchers=tuple(dict.fromkeys(("surface", "head", *settings.matchers))), **kept)
     with open_run("deface", cohort, out, settings) as run:
         shelf = Shelf(out, run.store)
-        shelf.claim(())
+        shelf.claim()
         key = None if settings.defacing.keep_names else load_key(key_file)
         started = run.start_scans(choice)
         audits = futures_in(started)
@@ -64,11 +64,14 @@ def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Re
     stored = run.each(lambda job: [stored_release(shelf, job, result) for result in job.results], jobs)
     standing = [release for found in stored for release in found if release]
     stamps = shelf.stamps(release.path for release in standing if release.path)
-    shelf.claim(path for job in jobs for path in job.paths.values())
+    aliases = [run.store.alias(job.patient) for job in jobs]
+    shelf.claim(
+        scans={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.paths.values()},
+        masks={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.masks.values()},
+    )
     shelf.clear_staging()
     # Whatever no longer has a receipt leaves the shared folder before anything else happens.
-    companion_paths = set(shelf.companion_paths())
-    set_aside = shelf.keep_only({release.path for release in standing if release.path} | companion_paths)
+    set_aside = shelf.keep_only([*(release.path for release in standing if release.path), *shelf.claimed("companions")])
     run.store.section("defaced").keep_only(result.scan.id for job in jobs for result in job.results)
 
     def finish(job: StudyJob, future: Future[list[Release]]) -> list[Release]:
@@ -98,11 +101,21 @@ def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Re
         studies = run.by_patient("Defacing", waits, busy, trouble=_causes)
     shelf.clear_staging()
     releases = sorted([*withheld, *(r for study in studies for r in study)], key=lambda r: r.original.scan.path)
-    for release in releases:
-        if release.outcome == "withheld" and release.original.verdict != "unassessed":
-            note = {"reason": f"withheld: {release.reason}", "public_reason": release.public_reason, "withheld": True}
-            (run.store.section("failures") / release.original.scan.id).describe(note)
+    _note_withheld(run, releases)
     return releases, set_aside
+
+
+def _note_withheld(run: Run, releases: Sequence[Release]) -> None:
+    ledger = Ledger(run.store)
+    noted = ledger.failures()
+    for release in releases:
+        scan_id = release.original.scan.id
+        if release.outcome != "withheld":
+            if scan_id in noted:
+                ledger.clear_failure(scan_id)
+        elif release.original.verdict != "unassessed":
+            note = {"reason": f"withheld: {release.reason}", "public_reason": release.public_reason, "withheld": True}
+            (run.store.section("failures") / scan_id).describe(note)
 
 
 def _causes(releases: Sequence[Release]) -> str:
@@ -113,15 +126,12 @@ def _complete(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], releases: Sequen
     """Add the files that keep the layout valid, and write the manifest. Gives the number of files left out."""
     released = {release.original.scan.id: release.path for release in releases if release.path}
     extra = companions(run.cohort, released, key)
-    shelf.claim(extra.files, are_companions=True)
-    for path, content in extra.files.items():
-        if not (shelf.cohort / path).exists() or (shelf.cohort / path).read_bytes() != content:
-            write_file(shelf.cohort / path, content, private=False)
-    files = {path: sha256(content).hexdigest() for path, content in extra.files.items()}
-    files |= {release.path: release.sha256 for release in releases if release.path and release.sha256}
-    shelf.keep_only(files)
     masks = {scan_id: path for job in jobs for scan_id, path in job.masks.items()}
-    shelf.keep_only_masks(masks[r.original.scan.id] for r in releases if r.outcome == "defaced")
+    files = shelf.settle(
+        {release.path: release.sha256 for release in releases if release.path and release.sha256},
+        [masks[release.original.scan.id] for release in releases if release.outcome == "defaced"],
+        extra.files,
+    )
     inputs = {path: digest for release in releases for path, digest in release.inputs.items()}
     write_manifest(run.out, files=files, inputs=inputs, settings=run.settings.shareable())
     left_out = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + extra.left_out

@@ -88,7 +88,8 @@ def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
     # The sharpest and surest face of each frame places the region for all of its files.
     for file in sorted(originals, key=_fitness, reverse=True):
         region = next((region for leader, region in frames if _shares_frame(file, leader)), None)
-        if region is None and file.locates_face:
+        is_inner_mask = file.result.modality == "label" and any(_lies_in(file, other) for _, other in frames)
+        if region is None and file.locates_face and not is_inner_mask:
             assert file.pose is not None
             region = plan_region(file.skin, file.pose, whole_head=whole_head)
             frames.append((file, region))
@@ -107,10 +108,16 @@ def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
     return plan
 
 
-def _fitness(file: Original) -> tuple[bool, bool, float, str]:
+def _fitness(file: Original) -> tuple[bool, bool, bool, float, str]:
     facts = file.head.facts
     sureness = round(facts.get("likeness", 0) + facts.get("coverage", 0), 1)
-    return file.locates_face, file.result.modality == "CT", sureness, file.result.scan.path
+    return (
+        file.locates_face,
+        file.result.modality != "label",
+        file.result.modality == "CT",
+        sureness,
+        file.result.scan.path,
+    )
 
 
 def _shares_frame(file: Original, leader: Original) -> bool:
@@ -126,14 +133,14 @@ def _shares_frame(file: Original, leader: Original) -> bool:
     return share_a_frame(leader.skin, file.skin_around(leader.pose), leader.pose)
 
 
+def _lies_in(mask: Original, region: Region) -> bool:
+    """A skull's or brain's outline fits the template at any turn, so only where it lies can be compared."""
+    return mask.pose is not None and bool(np.linalg.norm(transform(mask.pose - region.pose, np.array([0, 0, 30]))) < 70)
+
+
 def _treat_mask(file: Original, region: Region, plan: StudyPlan) -> Treatment:
     if file.result.has_head:
-        assert file.pose is not None
-        # A skull's or brain's outline fits the template at any turn, so only where it lies can be compared.
-        middles = [transform(pose, np.array([0, 0, 30.0])) for pose in (file.pose, region.pose)]
-        if np.linalg.norm(middles[0] - middles[1]) > 70:
-            return Treatment(refusal=NO_FACE)
-        return Treatment(region, has_no_skin=True)
+        return Treatment(region, has_no_skin=True) if _lies_in(file, region) else Treatment(refusal=NO_FACE)
     folder, _, name = file.result.scan.path.lower().rpartition("/")
     name = f"{folder.rpartition('/')[2] if folder.endswith(('labelstr', 'labelsts')) else ''}/{name}"
     says_lesion = LESION_WORDS.search(name)

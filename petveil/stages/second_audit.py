@@ -67,7 +67,10 @@ def audit_again(
     confidence = receipts["landmarks-none"].facts["confidence"] or 0
     try:
         found = examine(source, result.modality, glance, upright_only=bool(facts.get("is_beyond_doubt"))).head
-        verdict = "face" if found and found.shows_face else "head" if found or not treatment.has_no_skin else "no_head"
+        verdict = "head" if found or not treatment.has_no_skin else "no_head"
+        # What is left of a skull can look like a brow, but no face lies in a region that holds the fixed shape.
+        if found and found.shows_face and (any(faults) or not region.holds_face_at(found.pose)):
+            verdict = "face"
     except ScanError:
         verdict = "head"
     (group / "volume").remove()

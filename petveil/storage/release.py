@@ -1,16 +1,17 @@
 """The folder to share. A file enters it only after it has passed, and by one atomic move."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from petveil.errors import PetveilError
-from petveil.storage.files import Location, make_folder
+from petveil.storage.files import PARTIAL, Location, make_folder, write_file
 from petveil.storage.listing import look_up
 from petveil.storage.manifest import everything_in
 from petveil.storage.results import ScanResult
-from petveil.storage.store import Store, remove_folder
+from petveil.storage.store import Group, Store, remove_folder
 
 OUTCOMES = ("defaced", "no_head", "withheld")
 RELEASE_COLUMNS = (
@@ -84,24 +85,22 @@ class Shelf:
     def staging(self) -> Location:
         return self.out / ".staging"
 
-    def claim(self, paths: Iterable[str], *, are_companions: bool = False) -> None:
-        """Note, before any is written, the paths that are ours to remove again."""
-        journal, paths = self._journal(), list(paths)
-        if not journal and (next(everything_in(self.cohort), None) or next(everything_in(self.masks), None)):
+    def claim(
+        self, *, scans: Mapping[str, str] = {}, masks: Mapping[str, str] = {}, companions: Iterable[str] = ()
+    ) -> None:
+        """Note, before any is written, the paths that are ours to remove again, and the opaque id of each one's patient."""
+        if self._journal.attributes() is None and any(next(everything_in(f), None) for f in (self.cohort, self.masks)):
             raise PetveilError(f"{self.out}: its cohort or masks folder holds files that petveil did not write")
-        companions = paths if are_companions else self.companion_paths()
-        (self.store.root / "released").describe(
-            {"paths": sorted({*paths, *journal.get("paths", ())}), "companions": companions}
-        )
+        more = {"scans": scans, "masks": masks, "companions": dict.fromkeys(companions, "")}
+        self._journal.describe({kind: {**self.claimed(kind), **paths} for kind, paths in more.items()})
         make_folder(self.cohort, private=False)
 
-    def companion_paths(self) -> list[str]:
-        """The files, such as sidecars, that the last run wrote beside the scans."""
-        return self._journal().get("companions", [])
+    def claimed(self, kind: str) -> dict[str, str]:
+        return (self._journal.attributes() or {}).get(kind, {})
 
     def keep_only(self, paths: Iterable[str]) -> int:
-        """Remove our other files. Someone else's are moved to `set-aside`, and counted."""
-        kept, ours = set(paths), set(self._journal().get("paths", ()))
+        """Remove our other files from the cohort. Someone else's are moved to `set-aside`, and counted."""
+        kept, ours = set(paths), {*self.claimed("scans"), *self.claimed("companions")}
         strangers = _prune(self.cohort, kept, removable=ours)
         for path in strangers:
             target = self.out / "set-aside" / path
@@ -112,8 +111,20 @@ class Shelf:
             _prune(self.cohort, kept, removable=ours)
         return len(strangers)
 
-    def keep_only_masks(self, paths: Iterable[str]) -> None:
-        _prune(self.masks, set(paths), removable=None)
+    def settle(self, scans: Mapping[str, str], masks: Iterable[str], companions: Mapping[str, bytes]) -> dict[str, str]:
+        """Write the companions, and keep only them, these scans and these masks. Gives the SHA-256 of each file."""
+        self.claim(companions=companions)
+        for path, content in companions.items():
+            if not (self.cohort / path).exists() or (self.cohort / path).read_bytes() != content:
+                write_file(self.cohort / path, content, private=False)
+        files = {**scans, **{path: sha256(content).hexdigest() for path, content in companions.items()}}
+        self.keep_only(files)
+        kept = {"scans": set(scans), "masks": set(masks), "companions": set(companions)}
+        _prune(self.masks, kept["masks"], removable=set(self.claimed("masks")))
+        self._journal.describe(
+            {kind: {p: who for p, who in self.claimed(kind).items() if p in kept[kind]} for kind in kept}
+        )
+        return files
 
     def publish(self, staged: Location, path: str) -> str:
         _move(staged, self.cohort / path, private=False)
@@ -125,11 +136,12 @@ class Shelf:
     def clear_staging(self) -> None:
         remove_folder(self.staging)
 
-    def _journal(self) -> dict[str, Any]:
-        return (self.store.root / "released").attributes() or {}
+    @property
+    def _journal(self) -> Group:
+        return self.store.root / "released"
 
 
-def _prune(folder: Location, kept: set[str], *, removable: set[str] | None) -> list[str]:
+def _prune(folder: Location, kept: set[str], *, removable: set[str]) -> list[str]:
     """Remove files and the folders that they leave empty; give the files that may be neither kept nor removed."""
     found, strangers = sorted(everything_in(folder), reverse=True), []
     for path, kind in found:
@@ -137,7 +149,7 @@ def _prune(folder: Location, kept: set[str], *, removable: set[str] | None) -> l
             if isinstance(folder, Path) and not any((folder / path).iterdir()):
                 (folder / path).rmdir()
         elif kind != "file" or path not in kept:
-            if removable is None or path in removable or path.endswith(".partial"):
+            if path in removable or path.endswith(PARTIAL):
                 (folder / path).unlink(missing_ok=True)
             else:
                 strangers.append(path)

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from petveil.pipeline.faces.surface import Skin, size_of
-from petveil.pipeline.faces.template import CENTRE, Rays, head_rays
+from petveil.pipeline.faces.template import CENTRE, Rays, face_rays, head_rays
 from petveil.pipeline.grid import Box, Lattice, corners, interpolate, transform
 
 #: Nearly all adults share the size 1, so that the size of the shape says nothing about theirs.
@@ -63,6 +63,9 @@ class Region:
         """Whether each world point is replaced."""
         fixed, fitted = (transform(np.linalg.inv(pose), points) for pose in (self.fixed_pose, self.pose))
         return _holds(fixed, fitted, self.braincase, self.whole_head)
+
+    def holds_face_at(self, pose: np.ndarray) -> bool:
+        return bool(self.holds(transform(pose, face_rays()[::7].points)).mean() > 0.6)
 
     def shape_along(self, rays: Rays) -> Rays:
         """The same rays, as they meet the fixed shape at `fixed_pose`."""

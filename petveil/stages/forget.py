@@ -1,0 +1,101 @@
+"""Remove all that was derived from one patient. It needs only the output folder, and is safe to repeat."""
+
+import csv
+import io
+from typing import Any
+
+from petveil.errors import PetveilError
+from petveil.report.page import count_of
+from petveil.storage import manifest
+from petveil.storage.blocks import drop_blocks
+from petveil.storage.cohort import find_cohort
+from petveil.storage.companions import companions
+from petveil.storage.files import Location, output_errors, write_file
+from petveil.storage.ledger import Ledger
+from petveil.storage.lock import exclusive
+from petveil.storage.release import Shelf
+from petveil.storage.store import Store, remove_folder
+from petveil.storage.weights import forget_in_training, weights_trained_on
+
+PRIVATE_TABLES = ("scans.csv", "matches.csv", "lesions.csv", "left_out.csv")
+
+
+def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]:
+    store = Store.open(out)
+    ledger, shelf = Ledger(store), Shelf(out, store)
+    with output_errors(out), exclusive(out):
+        scans = ledger.scans()
+        known = (
+            {store.alias(scan["patient"]) for scan in scans} | set(shelf.claimed("scans").values()) | ledger.forgotten()
+        )
+        alias = patient if patient in known else store.alias(patient)
+        weights = weights_trained_on(out, store, alias)
+        if alias not in known and not weights:
+            raise PetveilError(f"{out}: it holds nothing of a patient {patient!r}; scans.csv lists its patients")
+        if undo:
+            ledger.set_forgotten(ledger.forgotten() - {alias})
+            return {"patient": alias, "notes": ["The next run will take this patient in again."]}
+        ledger.set_forgotten(ledger.forgotten() | {alias})
+        own = [scan for scan in scans if store.alias(scan["patient"]) == alias]
+        paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
+        released = _withdraw_released(shelf, alias, paths)
+        remove_folder(out / "review")
+        shelf.clear_staging()
+        _drop_rows(out, paths, others={scan["path"] for scan in scans} - paths)
+        drop_blocks(store, lambda member: not ids.isdisjoint(member.result.split("/")))
+        for section in ("denoised", "defaced", "failures", "scans"):
+            for scan_id in ids:
+                (store.root / section / scan_id).remove()
+        forget_in_training(store, alias)
+        (store.root / "inventory").describe({"scans": [scan for scan in scans if scan["id"] not in ids]})
+    notes = [
+        f"Removed {count_of(len(ids), 'scan')} from the store and the tables, {count_of(released, 'file')} from the "
+        "defaced cohort, and the review sheets. Later runs pass over this patient's files.",
+        "Run the audit or the defacing again to redraw the sheets and bring the report's figures up to date.",
+        "The source cohort, copies already shared, and reader studies made from this audit's pictures are untouched.",
+    ]
+    if weights:
+        notes += ["These weights learned from this patient. Delete them and any copies, or retrain:", *weights]
+    return {"patient": alias, "scans": len(ids), "released": released, "weights": weights, "notes": notes}
+
+
+def _withdraw_released(shelf: Shelf, alias: str, sources: set[str]) -> int:
+    scans = shelf.claimed("scans")
+    own = {path for path, whose in scans.items() if whose == alias}
+    if not own:
+        return 0
+    present = shelf.stamps(own)
+    for path in present:
+        (shelf.cohort / path).unlink()
+    finished = (shelf.out / manifest.NAME).exists()
+    record = manifest.read_manifest(shelf.out) if finished else {"files": dict.fromkeys(shelf.stamps(scans), "")}
+    kept = {path: digest for path, digest in record["files"].items() if path in scans and path not in own}
+    extra = {}
+    if kept:
+        # The copy has its source's layout, so its sidecars and lists can be rebuilt from itself.
+        copy = find_cohort(shelf.cohort)
+        extra = companions(copy, {scan.id: scan.path for scan in copy.scans if scan.path in kept}, None).files
+    masks = [path for path, whose in shelf.claimed("masks").items() if whose != alias]
+    files = shelf.settle(kept, masks, extra)
+    if finished:
+        inputs = {path: digest for path, digest in record["inputs"].items() if path not in sources}
+        manifest.write_manifest(shelf.out, files=files, inputs=inputs, settings=record["settings"])
+    return len(present)
+
+
+def _drop_rows(out: Location, paths: set[str], *, others: set[str]) -> None:
+    """The rows of a patient's scans, of their sidecars, and of other files in folders that hold only their scans."""
+    folders = _folders(paths) - _folders(others)
+    prefixes = (*folders, *(path.removesuffix(".gz").rpartition(".")[0] + ".json" for path in paths))
+    for table in (out / name for name in PRIVATE_TABLES):
+        if table.exists():
+            header, *rows = csv.reader(io.StringIO(table.read_bytes().decode(), newline=""))
+            column, text = header.index("path"), io.StringIO()
+            names = ({row[column], row[column].removeprefix("'")} for row in rows)
+            gone = (any(name in paths or name.startswith(prefixes) for name in spellings) for spellings in names)
+            csv.writer(text).writerows([header, *(row for row, is_gone in zip(rows, gone, strict=True) if not is_gone)])
+            write_file(table, text.getvalue())
+
+
+def _folders(paths: set[str]) -> set[str]:
+    return {path[: end + 1] for path in paths for end, letter in enumerate(path) if letter == "/"}

@@ -1,0 +1,187 @@
+from itertools import permutations, product
+
+import nibabel as nib
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from petveil.errors import ScanError
+from petveil.pipeline.faces.sculpt import rotation
+from petveil.pipeline.faces.surface import size_of
+from petveil.pipeline.faces.template import head_rays
+from petveil.pipeline.grid import transform
+from tests.scans import FEATURES, features, look, study
+
+
+def miss_mm(head, drawn, moved=None):
+    truth = features(drawn) if moved is None else transform(moved, features(drawn))
+    return np.linalg.norm(transform(head.pose, FEATURES) - truth, axis=1).mean()
+
+
+@pytest.mark.parametrize("modality", ["CT", "PET"])
+@pytest.mark.parametrize(
+    "scene",
+    [
+        {},
+        {"size": 0.7},
+        {"pitch": 20},
+        {"pitch": -20, "yaw": 35},
+        {"arms": "raised", "width": None, "bottom": "shoulders"},
+        {"props": ("table", "head_rest", "tubes")},
+        {"body_turn": 180},
+        {"body_turn": 90},
+        {"top": "eyes", "bottom": "diaphragm", "width": None},
+        {"bottom": "groin", "width": None, "spacing": (4.0, 4.0, 5.0)},
+    ],
+    ids=str,
+)
+def test_the_face_is_found_where_it_is(modality, scene):
+    drawn = study(**scene)
+    found = look(drawn.ct if modality == "CT" else drawn.pet, drawn.affine)
+    assert found.modality == modality
+    assert found.head.shows_face
+    assert miss_mm(found.head, drawn) < 8
+
+
+@pytest.mark.parametrize("top", ["brow", "eyes", "nose", "mouth"])
+@pytest.mark.parametrize("arms", ["down", "raised"])
+def test_a_cut_face_is_never_no_head(top, arms):
+    drawn = study(top=top, bottom="diaphragm", arms=arms, width=None, spacing=(3.0, 3.0, 3.0))
+    for voxels in (drawn.ct, drawn.pet):
+        head = look(voxels, drawn.affine).head
+        assert head
+        assert top == "brow" or not head.shows_face or head.out_of_view > 0.05
+
+
+@pytest.mark.parametrize(("top", "bottom"), [("lower_neck", "waist"), ("diaphragm", "groin"), ("groin", "below_feet")])
+def test_a_body_without_its_head_is_no_head(top, bottom):
+    drawn = study(top=top, bottom=bottom, width=None, spacing=(4.0, 4.0, 5.0))
+    assert look(drawn.ct, drawn.affine).head is None
+    assert look(drawn.pet, drawn.affine).head is None
+
+
+def test_an_arm_over_the_face_is_noticed():
+    drawn = study(arms="over_face", width=None, bottom="shoulders")
+    assert look(drawn.ct, drawn.affine).head.covered > 0.12
+    assert look(study().ct, study().affine).head.covered < 0.02
+
+
+def test_all_48_axis_orders_give_one_pose():
+    drawn = study(yaw=12, roll=7, spacing=(3.0, 2.6, 3.4))
+    image = nib.Nifti1Image(drawn.ct, drawn.affine)
+    expected = look(drawn.ct, drawn.affine).head.pose
+    for order, flips in product(permutations(range(3)), product((1, -1), repeat=3)):
+        turned = image.as_reoriented(np.column_stack([order, flips]))
+        assert look(turned.get_fdata(), turned.affine).head.pose == pytest.approx(expected, abs=0.02)
+
+
+def test_voxels_flipped_under_an_unchanged_affine_still_show_the_face():
+    drawn = study(bottom="groin", width=None, spacing=(4.0, 4.0, 5.0))
+    head = look(drawn.ct[:, :, ::-1], drawn.affine).head
+    flip = np.diag([1.0, 1, -1, 1])
+    flip[2, 3] = drawn.ct.shape[2] - 1
+    assert head.shows_face
+    nose = transform(drawn.affine @ flip @ np.linalg.inv(drawn.affine), features(drawn)[0])
+    assert np.linalg.norm(transform(head.pose, FEATURES[0]) - nose) < 10
+
+
+def test_sizes_in_mm_do_not_depend_on_the_slice_thickness():
+    fine = study(spacing=(1.0, 1.0, 1.0), bottom="below_chin", width=250)
+    heads = [look(fine.ct, fine.affine).head]
+    heads.append(
+        look(
+            ndimage.affine_transform(
+                fine.ct, [1, 1, 2.5], output_shape=(*fine.ct.shape[:2], int(fine.ct.shape[2] / 2.5)), order=1
+            ),
+            fine.affine @ np.diag([1, 1, 2.5, 1]),
+        ).head
+    )
+    one, other = (head.skin.depths(head.pose, head_rays()) for head in heads)
+    assert np.nanpercentile(np.abs(one - other), 95) < 1
+    assert size_of(heads[0].pose) == pytest.approx(size_of(heads[1].pose), abs=0.01)
+
+
+@pytest.mark.parametrize("degrees", [0.001, 18])
+def test_a_sheared_grid_is_read_in_the_world(degrees):
+    drawn = study()
+    shear = np.eye(4)
+    shear[2, 1] = np.tan(np.radians(degrees)) * 2.5 / 3
+    shear[2, 3] = -shear[2, 1] * drawn.ct.shape[1] / 2
+    voxels = ndimage.affine_transform(drawn.ct, shear, order=1, cval=-1000)
+    assert miss_mm(look(voxels, drawn.affine @ shear).head, drawn) < 6
+
+
+def test_a_head_at_any_turn_is_found():
+    drawn, rng = study(), np.random.default_rng(0)
+    for _ in range(5):
+        turn = np.eye(4)
+        turn[:3, :3] = rotation(tuple(rng.uniform(-180, 180, 3)))
+        assert miss_mm(look(drawn.ct, turn @ drawn.affine).head, drawn, turn) < 6
+
+
+def outside(shape):
+    return np.hypot(*(np.indices(shape[:2]) - shape[0] / 2))[..., None] > shape[0] * 0.55
+
+
+@pytest.mark.parametrize(
+    ("modality", "change"),
+    [
+        *(("CT", lambda v, pad=pad: np.where(outside(v.shape), pad, v)) for pad in (-1500, -2000, -3024, np.nan)),
+        ("PET", lambda v: v * 3500),
+        ("PET", lambda v: v * 1e-4),
+        ("PET", lambda v: np.where(outside(v.shape), np.nan, v)),
+        ("PET", lambda v: np.where(outside(v.shape), np.inf, v)),
+    ],
+)
+def test_padding_and_units_change_nothing(modality, change):
+    drawn = study()
+    voxels = drawn.ct if modality == "CT" else drawn.pet
+    clean, changed = look(voxels, drawn.affine), look(change(voxels), drawn.affine)
+    assert changed.modality == modality
+    assert transform(changed.head.pose, FEATURES) == pytest.approx(transform(clean.head.pose, FEATURES), abs=0.5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.ct.clip(-160, 240),
+        lambda d: d.ct + 1024,
+        lambda d: (d.ct - d.ct.mean()) / d.ct.std(),
+        lambda d: (d.pet - d.pet.mean()) / d.pet.std(),
+        lambda d: d.pet * (ndimage.gaussian_filter(d.pet, 1.5) > 0.2),
+        lambda d: (d.ct > -500) * 7,
+    ],
+    ids=["windowed", "offset", "z-scored CT", "z-scored PET", "masked PET", "body mask"],
+)
+def test_preprocessed_scans_still_show_their_face(change):
+    drawn = study(props=())
+    assert miss_mm(look(change(drawn), drawn.affine).head, drawn) < 8
+
+
+def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
+    drawn = study(lesions=("cheek", "neck"), props=())
+    skull, lesions = look(drawn.ct > 400, drawn.affine), look(drawn.lesions, drawn.affine)
+    assert (skull.modality, lesions.modality) == ("label", "label")
+    assert skull.head
+    assert lesions.head is None
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda d: (d.ct[45:70, 45:70, 55:80], d.affine), "skin|too small"),
+        (lambda d: (np.pad(d.ct, 20, constant_values=-1000), np.eye(4)), "voxel size"),
+        (lambda d: (np.full((50, 50, 50), np.nan), d.affine), "strange"),
+    ],
+    ids=["a crop of the brain", "a lost voxel size", "all NaN"],
+)
+def test_what_cannot_be_told_is_not_called_no_head(make, cause):
+    with pytest.raises(ScanError, match=cause):
+        look(*make(study()))
+
+
+def test_tight_crops_of_a_real_head_are_never_no_head(shared):
+    image = nib.load(shared / "data/scans/head_ct.nii.gz")
+    for box in (np.s_[170:340, 110:220, 10:170], np.s_[205:305, 100:400], np.s_[100:256, 100:400], np.s_[:, :, :95]):
+        part = image.slicer[box]
+        assert look(part.get_fdata(), part.affine).head, box

@@ -1,0 +1,355 @@
+import gzip
+import json
+import shutil
+from itertools import permutations, product
+
+import nibabel as nib
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import petveil
+from petveil.pipeline.defacing.fill import Patch
+from petveil.pipeline.defacing.region import plan_region
+from petveil.pipeline.defacing.voxels import Voxels
+from petveil.pipeline.grid import Lattice
+from petveil.storage.release import Shelf
+from tests.scans import features, look, rows, save, save_study, scans, stored, study
+
+pytestmark = pytest.mark.usefixtures("here")
+MARKER = b"ZQXMARK"
+
+
+@pytest.fixture
+def cohort(tmp_path):
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def released(out, path):
+    return out / "cohort" / scans(out)[path]["released_path"]
+
+
+def region_of(out, path):
+    return stored(out / "masks" / f"{path}.nii.gz".replace(".nii.gz.nii.gz", ".nii.gz")) > 0
+
+
+def shared_files(out):
+    return sorted(path for path in (out / "cohort").rglob("*") if path.is_file())
+
+
+def assert_defaced(cohort, out, path, drawn):
+    assert scans(out)[path]["outcome"] == "defaced", scans(out)[path]
+    region, changed = region_of(out, path), stored(cohort / path) != stored(released(out, path))
+    assert not changed[~region].any()
+    assert not region[drawn.brain | (drawn.lesions > 0)].any()
+    places = nib.affines.apply_affine(np.linalg.inv(drawn.affine), features(drawn)).round().astype(int)
+    assert region[tuple(places[((places >= 0) & (places < region.shape)).all(1)].T)].all()
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        {},
+        {"size": 0.7},
+        {"pitch": 20},
+        {"body_turn": 180},
+        {"arms": "raised", "width": None, "bottom": "shoulders", "top": "eyes"},
+        {"props": ("table", "head_rest")},
+        {"bottom": "nose"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("extent", ["face", "head"])
+def test_the_face_goes_and_the_brain_stays(cohort, out, scene, extent):
+    save_study(cohort, 0, **scene)
+    petveil.deface(cohort, out, extent=extent)
+    for path in scans(out):
+        assert_defaced(cohort, out, path, study(0, **scene))
+
+
+def test_a_pet_alone_is_defaced(cohort, out):
+    (save_study(cohort, 0) / "CTres.nii").unlink()
+    petveil.deface(cohort, out)
+    assert_defaced(cohort, out, "PETCT_0000/visit 0/SUV.nii", study(0))
+
+
+def test_every_file_of_a_study_gets_one_region_and_lesions_are_kept(cohort, out):
+    scene = {"lesions": ("cheek", "neck"), "props": ()}
+    folder, drawn = save_study(cohort, 0, **scene), study(0, **scene)
+    save(folder / "SEG.nii", drawn.lesions, drawn.affine)
+    save(folder / "body.nii", (drawn.ct > -500).astype("u1"), drawn.affine)
+    save(folder / "skull.nii", (drawn.ct > 400).astype("u1"), drawn.affine)
+    finer = drawn.affine @ nib.affines.from_matvec(np.diag([0.5, 0.5, 1]), [-0.25, -0.25, 0])
+    save(folder / "CT.nii", drawn.ct.repeat(2, 0).repeat(2, 1), finer)
+    summary = petveil.deface(cohort, out)
+    path = "PETCT_0000/visit 0/{}.nii".format
+    for name in ("CTres", "SUV", "body", "skull"):
+        assert_defaced(cohort, out, path(name), drawn)
+        assert np.array_equal(region_of(out, path(name)), region_of(out, path("CTres")))
+    assert not region_of(out, path("CT"))[(drawn.lesions > 0).repeat(2, 0).repeat(2, 1)].any()
+    assert set(np.unique(stored(released(out, path("body"))))) == {0, 1}
+    assert not stored(released(out, path("skull")))[region_of(out, path("skull"))].any()
+    assert scans(out)[path("SEG")]["outcome"] == "no_head"
+    assert np.array_equal(stored(released(out, path("SEG"))), drawn.lesions)
+    assert "a lesion in the face was kept" in scans(out)[path("SUV")]["outcome_reason"]
+    assert summary["changes"]["studies_with_a_lesion_in_the_face"] == 1
+    lesions = rows(out / "lesions.csv")
+    assert max(float(row["max_after"]) for row in lesions) == pytest.approx(
+        drawn.pet[drawn.lesions > 0].max(), rel=1e-5
+    )
+    assert {row[f"{name}_change"] for row in lesions for name in ("max", "mean", "ml")} == {"0.0"}
+
+
+def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out):
+    folder, turned = save_study(cohort, 0), study(0, yaw=25)
+    save(folder / "SUV.nii", turned.pet, turned.affine)
+    assert petveil.deface(cohort, out)["changes"]["studies_with_several_frames"] == 1
+    assert_defaced(cohort, out, "PETCT_0000/visit 0/SUV.nii", turned)
+    assert_defaced(cohort, out, "PETCT_0000/visit 0/CTres.nii", study(0))
+
+
+def test_two_people_get_the_same_new_face(cohort, out):
+    import zarr
+
+    for patient in range(3):
+        save_study(cohort, patient)
+    summary = petveil.deface(cohort, out)
+    ids = [row["id"] for row in scans(out).values() if row["modality"] == "CT"]
+    spread = {
+        section: np.nanmedian(
+            np.std([zarr.open_array(out / f"store.zarr/{section}/{i}/head/face_depths")[:] for i in ids], 0)
+        )
+        for section in ("scans", "defaced")
+    }
+    assert spread["defaced"] < 0.15 < 1 < spread["scans"]
+    surface = {
+        (e["stage"], e["query"]): e["top"]["1"]["rate"] for e in summary["matching"] if e["matcher"] == "surface"
+    }
+    assert surface == pytest.approx({("before", "PET"): 1, ("after", "PET"): 1 / 3, ("after", "CT"): 1 / 3})
+    assert {row["stage"] for row in rows(out / "matches.csv")} == {"before", "after"}
+    assert "What still links" in (out / "report.html").read_text()
+
+
+def test_scaling_type_affine_and_every_frame_are_kept(cohort, out):
+    drawn = study()
+    ct = nib.Nifti1Image(((drawn.ct + 1024) / 2).round().astype("i2"), drawn.affine)
+    ct.header.set_slope_inter(2, -1024)
+    save(cohort / "p/pet.nii.gz", np.stack([0 * drawn.pet, drawn.pet, 3 * drawn.pet], -1), drawn.affine)
+    nib.save(ct, cohort / "p/ct.nii.gz")
+    petveil.deface(cohort, out)
+    assert_defaced(cohort, out, "p/ct.nii.gz", drawn)
+    after = nib.load(released(out, "p/ct.nii.gz"))
+    assert (after.get_data_dtype(), after.dataobj.slope, after.dataobj.inter) == ("i2", 2, -1024)
+    assert np.array_equal(after.affine, nib.load(cohort / "p/ct.nii.gz").affine)
+    region = region_of(out, "p/ct.nii.gz")
+    assert (after.get_fdata()[region].min(), after.get_fdata()[region].max()) == (-1000, 40)
+    frames = stored(released(out, "p/pet.nii.gz"))[region]
+    assert not frames[:, 0].any()
+    assert frames[:, 2] == pytest.approx(3 * frames[:, 1], rel=1e-5)
+    assert 0.2 < frames[:, 1].max() < 1.5
+    assert len(np.unique(frames[:, 1])) <= 255
+
+
+def test_all_48_axis_orders_give_one_region():
+    drawn = study(yaw=12, roll=7, spacing=(3.0, 2.6, 3.4))
+
+    def region(image):
+        head = look(image.get_fdata(), image.affine).head
+        painted = plan_region(head.skin, head.pose, whole_head=False).paint(Lattice(image.shape, image.affine))
+        return nib.as_closest_canonical(nib.Nifti1Image(painted, image.affine)).get_fdata() > 0
+
+    image = nib.Nifti1Image(drawn.ct, drawn.affine)
+    expected = region(image)
+    for order, flips in product(permutations(range(3)), product((1, -1), repeat=3)):
+        assert (region(image.as_reoriented(np.column_stack([order, flips]))) != expected).sum() < 1e-3 * expected.sum()
+
+
+def test_a_body_flipped_head_to_foot_is_not_defaced_at_the_feet(cohort, out):
+    drawn = study(bottom="below_feet", width=None, spacing=(4.0, 4.0, 5.0))
+    save(cohort / "ct.nii", drawn.ct[:, :, ::-1], drawn.affine)
+    petveil.deface(cohort, out)
+    region = region_of(out, "ct.nii")[:, :, ::-1]
+    assert region[
+        tuple(nib.affines.apply_affine(np.linalg.inv(drawn.affine), features(drawn)).round().astype(int).T)
+    ].all()
+
+
+def blurred(self, start, values, palette):
+    box, painted = self.painted(start, len(values))
+    result = values.copy()
+    np.copyto(result[box], ndimage.uniform_filter(values, 7)[box], where=painted > 0)
+    return result
+
+
+def boxed(self, start, values, palette):
+    box, painted = self.painted(start, len(values))
+    result = values.copy()
+    result[box][painted == 1] = palette[-1]
+    return result
+
+
+@pytest.mark.parametrize(
+    "defacer", [lambda self, start, values, palette: values, blurred, boxed], ids=["none", "blur", "box"]
+)
+def test_a_defacer_that_fails_gets_its_scans_withheld(cohort, out, monkeypatch, defacer):
+    save_study(cohort, 0)
+    monkeypatch.setattr(Patch, "apply", defacer)
+    assert petveil.deface(cohort, out)["outcomes"] == {"defaced": 0, "no_head": 0, "withheld": 2}
+    assert all("does not fit the fixed shape" in row["outcome_reason"] for row in scans(out).values())
+    assert not shared_files(out)
+    assert petveil.status(out)["files"]["failed"] == 2
+
+
+def test_a_head_without_a_face_and_an_unread_file_are_withheld(cohort, out):
+    save_study(cohort, 0, bottom=60.0)
+    (save_study(cohort, 1) / "SEG.nii").write_text("broken")
+    (cohort / "scan.dcm").write_bytes(bytes(128) + b"DICM")
+    (cohort / "notes.txt").write_text("a name")
+    assert petveil.deface(cohort, out)["outcomes"] == {"defaced": 0, "no_head": 0, "withheld": 6}
+    assert not shared_files(out)
+    assert len(rows(out / "left_out.csv")) == 7
+
+
+def test_no_marker_reaches_the_copy_and_the_audit_names_each_field(cohort, out):
+    drawn = study()
+    image = nib.Nifti1Image(drawn.pet, drawn.affine)
+    fields = ("descrip", "aux_file", "db_name", "intent_name", "data_type")
+    for field in fields:
+        image.header[field] = MARKER
+    image.header.extensions.append(nib.nifti1.Nifti1Extension("comment", MARKER))
+    folder = cohort / f"sub-{MARKER.decode()}" / "pet"
+    folder.mkdir(parents=True)
+    name = f"sub-{MARKER.decode()}_pet"
+    with gzip.open(folder / f"{name}.nii.gz", "wb") as file:
+        file.write(image.to_bytes() + MARKER)
+    (folder / f"{name}.json").write_text(json.dumps({"PatientName": MARKER.decode(), "Manufacturer": MARKER.decode()}))
+    summary = petveil.deface(cohort, out)
+    assert summary["outcomes"]["defaced"] == 1
+    named = " ".join(summary["hidden_text"]["fields"])
+    assert all(word in named for word in (*fields, "extension", "gzip file name", "PatientName", "after the voxels"))
+    for path in (*shared_files(out), out / "report.html", out / "summary.json"):
+        content = path.read_bytes()
+        assert MARKER not in bytes(path) + content + (gzip.decompress(content) if path.suffix == ".gz" else b"")
+
+
+def test_reruns_mend_the_copy_and_verify_notices_every_difference(cohort, out):
+    for patient in range(2):
+        save_study(cohort, patient)
+    petveil.audit(cohort, out)
+    volumes = {path: path.stat().st_mtime_ns for path in out.glob("store.zarr/scans/*/volume/voxels/c.*")}
+    petveil.deface(cohort, out)
+    assert {path: path.stat().st_mtime_ns for path in volumes} == volumes
+    assert petveil.deface(cohort, out)["run"]["computed"] == 0
+    assert petveil.verify(out) == []
+    expected = {path: path.read_bytes() for path in shared_files(out)}
+    changed, missing, touched, _ = expected
+    changed.write_bytes(expected[changed][:-1] + b"x")
+    missing.unlink()
+    touched.touch()
+    (out / "cohort/mine.txt").write_text("mine")
+    assert sorted(fault.split(":")[0] for fault in petveil.verify(out)) == ["changed", "extra", "missing"]
+    assert petveil.deface(cohort, out)["run"]["computed"] == 2
+    assert {path: path.read_bytes() for path in shared_files(out)} == expected
+    assert (out / "set-aside/mine.txt").read_text() == "mine"
+    shutil.rmtree(cohort / "PETCT_0001")
+    petveil.deface(cohort, out, keep_names=True)
+    assert [str(path.relative_to(out / "cohort")) for path in shared_files(out)] == list(scans(out))
+    assert petveil.verify(out) == []
+
+
+def test_a_crash_leaves_nothing_unproven_in_the_copy(cohort, out, monkeypatch):
+    save_study(cohort, 0)
+    with monkeypatch.context() as patch:
+        seen = []
+
+        def crash(*_, **__):
+            seen.extend(shared_files(out))
+            raise KeyboardInterrupt
+
+        patch.setattr("petveil.stages.deface.audit_again", crash)
+        with pytest.raises(KeyboardInterrupt):
+            petveil.deface(cohort, out)
+    assert seen == shared_files(out) == []
+    with pytest.raises(petveil.PetveilError, match="no manifest"):
+        petveil.verify(out)
+    assert petveil.deface(cohort, out)["outcomes"]["defaced"] == 2
+
+
+def test_an_input_is_never_overwritten(tmp_path):
+    save_study(tmp_path / "cohort", 0)
+    before = shared_files(tmp_path)
+    with pytest.raises(petveil.PetveilError, match="cannot lie in"):
+        petveil.deface(tmp_path / "cohort", tmp_path)
+    (tmp_path / "list.csv").write_text("path,patient\ncohort/PETCT_0000/visit 0/SUV.nii,a\n")
+    with pytest.raises(petveil.PetveilError, match="did not write"):
+        petveil.deface(tmp_path / "list.csv", tmp_path)
+    assert shared_files(tmp_path) == before
+
+
+def test_forget_leaves_no_trace_and_the_copy_still_verifies(cohort, out):
+    for patient in range(3):
+        for suffix, voxels in (("pet", study(patient).pet), ("ct", study(patient).ct)):
+            path = save(
+                cohort / f"sub-who{patient}/{suffix}/sub-who{patient}_{suffix}.nii.gz", voxels, study(patient).affine
+            )
+            path.with_name(f"sub-who{patient}_{suffix}.json").write_text("{}")
+    (cohort / "dataset_description.json").write_text('{"Name": "x", "BIDSVersion": "1.9.0"}')
+    petveil.deface(cohort, out)
+    own = [row for row in scans(out).values() if "who1" in row["path"]]
+    traces = ["who1", own[0]["released_path"].split("/")[0], *(row["id"] for row in own)]
+    with pytest.raises(petveil.PetveilError, match="nothing of a patient"):
+        petveil.forget(out, "who9")
+    assert petveil.forget(out, own[0]["patient"])["released"] == 2
+    for _ in range(2):
+        assert petveil.verify(out) == []
+        for path in out.rglob("*"):
+            content = bytes(path) + (path.read_bytes() if path.is_file() else b"")
+            assert not [trace for trace in traces if trace.encode() in content], path
+        summary = petveil.deface(cohort, out)
+        assert (summary["cohort"]["patients"], summary["run"]["computed"]) == (2, 0)
+    petveil.forget(out, own[0]["patient"], undo=True)
+    assert petveil.deface(cohort, out)["cohort"]["patients"] == 3
+
+
+@given(st.integers(0, 10**6))
+def test_lesions_are_the_connected_pieces_of_their_mask(seed):
+    mask = np.random.default_rng(seed).random((6, 7, 8)) < 0.12
+    labels, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    pieces = Voxels(Lattice(mask.shape, np.eye(4)), np.flatnonzero(mask)).pieces()
+    assert sorted(piece.indices.tolist() for piece in pieces) == [
+        np.flatnonzero(labels == n + 1).tolist() for n in range(count)
+    ]
+
+
+def test_real_heads_lose_their_faces_and_headless_scans_keep_every_voxel(shared, out):
+    folder = shared / "data/scans"
+    assert petveil.deface(folder, out)["outcomes"] == {"defaced": 2, "no_head": 4, "withheld": 0}
+    for path, row in scans(out).items():
+        before, after = stored(folder / path), stored(released(out, path))
+        if row["outcome"] == "no_head":
+            assert np.array_equal(before, after)
+            continue
+        # The brain, found here by its density alone: the largest thick piece of tissue at 15 to 60 HU inside bone.
+        units = ndimage.gaussian_filter(nib.load(folder / path).get_fdata(dtype="f4"), 1)
+        cores, _ = ndimage.label(ndimage.binary_erosion((units > 5) & (units < 75), iterations=6))
+        brain = ndimage.binary_dilation(cores == np.bincount(cores[cores > 0]).argmax(), iterations=6)
+        assert brain.sum() * np.prod(nib.load(folder / path).header.get_zooms()) > 800_000
+        assert np.array_equal(before[brain], after[brain])
+    assert petveil.audit(out / "cohort", out.with_name("again"))["verdicts"]["face"] == 0
+
+
+def test_every_format_file_gets_a_verdict_or_a_cause(shared, out):
+    folder = shared / "data/formats"
+    summary = petveil.deface(folder, out)
+    assert set(scans(out)) == {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    assert not [cause for cause in summary["withheld"] if "stopped by" in cause]
+    assert scans(out)["nibabel/anatomical.nii"]["outcome"] == "withheld"
+    assert petveil.verify(out) == []
+    assert not Shelf(out, None).staging.exists()
