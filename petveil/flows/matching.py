@@ -83,7 +83,9 @@ def _start_ranking(
         key = key_of(gallery_key, query_labels)
         if not group.receipt(key):
             jobs.append(
-                run.workers.submit(rank_row, group, key, tiles, np.array(query_labels), np.array(gallery_labels))
+                run.workers.submit(
+                    rank_row, group, key, tiles, series.matcher, np.array(query_labels), np.array(gallery_labels)
+                )
             )
         rows.append((block, group))
     return rows

@@ -40,17 +40,31 @@ def fill_tile(tile: Tile, matcher: str) -> None:
 
 
 def rank_row(
-    group: Group, key: str, tiles: Sequence[Tile], query_labels: np.ndarray, gallery_labels: np.ndarray
+    group: Group, key: str, tiles: Sequence[Tile], matcher: str, query_labels: np.ndarray, gallery_labels: np.ndarray
 ) -> None:
     """Photos are only counted, a tile at a time: which one was near is never known."""
     from petveil.pipeline.matching.ranks import rank_by_patient
 
-    to_patients = np.hstack([tile.group.read(DISTANCES) for tile in tiles if not tile.of_photos])
-    found = rank_by_patient(to_patients, query_labels, gallery_labels)
-    for distances in (tile.group.read(DISTANCES) for tile in tiles if tile.of_photos):
-        for name, own in (("photos_nearer", "own"), ("photos_nearer_other_study", "other_study")):
-            found[name] = found.get(name, 0) + (distances < found[own][:, None]).sum(1)
+    of_patients, of_photos = ([tile for tile in tiles if tile.of_photos == wanted] for wanted in (False, True))
+    distances = np.hstack([tile.group.read(DISTANCES) for tile in of_patients])
+    found = rank_by_patient(distances, query_labels, gallery_labels)
+    if of_photos:
+        same_patient = query_labels[:, None, 0] == gallery_labels[:, 0]
+        to_beat = rank_by_patient(_as_if_photos(of_patients, same_patient, matcher), query_labels, gallery_labels)
+        for distances in (tile.group.read(DISTANCES) for tile in of_photos):
+            for name, own in (("photos_nearer", "own"), ("photos_nearer_other_study", "other_study")):
+                found[name] = found.get(name, 0) + (distances < to_beat[own][:, None]).sum(1)
     group.write(key, {name: [None if np.isnan(x) else x for x in values.tolist()] for name, values in found.items()})
+
+
+def _as_if_photos(tiles: Sequence[Tile], chosen: np.ndarray, matcher: str) -> np.ndarray:
+    """The chosen distances in a row of tiles, with CTs framed as photos are. Photos would otherwise win by framing."""
+    gallery = np.vstack([tile.gallery.read(FEATURES) for tile in tiles])
+    distances = np.full(chosen.shape, np.nan, np.float32)
+    for query, row, columns in zip(tiles[0].queries.read(FEATURES), distances, chosen, strict=True):
+        if columns.any():
+            row[columns] = _distances(query[None], gallery[columns], matcher, of_photos=True)[0]
+    return distances
 
 
 def _distances(queries: np.ndarray, gallery: np.ndarray, matcher: str, of_photos: bool) -> np.ndarray:

@@ -1,11 +1,10 @@
 import shutil
-from concurrent.futures import Future
 
 import pytest
 
 import petveil
-from petveil.flows.tracking import Tracker
 from petveil.flows.workers import Workers
+from tests.scans import run_here
 
 
 @pytest.fixture(scope="session")
@@ -15,16 +14,14 @@ def inline():
     def audit(cohort, out, **settings):
         jobs = []
 
-        def submit(self, function, *arguments, timeout=None):
+        def noted(self, function, *arguments, **options):
             jobs.append(getattr(function, "__name__", None) or function.name.partition(":")[2])
-            future = Future()
-            future.set_result(function(*arguments))
-            return future
+            return submit(self, function, *arguments, **options)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Workers, "submit", submit)
-            patch.setattr(Tracker, "warm_up", lambda self: None)
-            patch.setattr(Tracker, "flow", lambda self, name, body, **_: body())
+            run_here(patch)
+            submit = Workers.submit
+            patch.setattr(Workers, "submit", noted)
             return petveil.audit(cohort, out, workers=1, **settings), jobs
 
     return audit

@@ -10,8 +10,11 @@ from petveil import PetveilError, distance_matrix
 from petveil.pipeline.faces.landmarks import place_landmarks
 from petveil.pipeline.faces.photo import photo_landmarks
 from petveil.pipeline.matching.placement import photo_distances
+from petveil.stages.matrix import Tile, fill_tile, rank_row
 from petveil.storage import blocks
 from petveil.storage.photos import read_photo
+from petveil.storage.store import Group
+from petveil.storage.variables import FEATURES
 
 ASTRONAUT = Image.fromarray(data.astronaut()[:300, 80:340])
 
@@ -72,6 +75,21 @@ def test_a_photo_is_given_each_querys_own_centre_and_size(matcher):
     for query, row in zip(queries, photo_distances(queries, photos, matcher), strict=True):
         moved = [(p - p.mean(0)) * np.sqrt(query.var(0).sum() / p.var(0).sum()) + query.mean(0) for p in photos]
         assert row == pytest.approx(distance_matrix(query[None], np.array(moved), matcher)[0], rel=1e-3)
+
+
+def test_photos_drawn_as_the_patients_are_beat_the_own_ct_as_often_as_chance_says(tmp_path):
+    rng = np.random.default_rng(1)
+    face = place_landmarks(np.asarray(ASTRONAUT)).points
+    groups = {name: Group(tmp_path / name) for name in ("pets", "cts", "photos")}
+    for group in groups.values():  # no one resembles their own CT, and every picture has its own frame
+        sets = (face + rng.normal(0, 0.004, (150, 468, 3))) * rng.uniform(0.8, 1.2, (150, 1, 1))
+        group.write("", {}, {FEATURES: sets.reshape(150, -1)})
+    tiles = [Tile(Group(tmp_path / f"to-{n}"), "", groups["pets"], groups[n], n == "photos") for n in ("cts", "photos")]
+    for tile in tiles:
+        fill_tile(tile, "procrustes")
+    labels = np.arange(150)[:, None].repeat(2, 1)
+    rank_row(Group(tmp_path / "ranks"), "", tiles, "procrustes", labels, labels)
+    assert np.mean(Group(tmp_path / "ranks").receipt().facts["photos_nearer"]) / 150 == pytest.approx(0.5, abs=0.08)
 
 
 def test_photos_compete_leave_no_name_and_only_add_tiles(inline, cohort_of, tmp_path, monkeypatch):

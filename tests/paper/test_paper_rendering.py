@@ -24,7 +24,12 @@ from petveil.storage.phantom_cohort import save_volume
 def source_of(voxels, affine):
     """From NIfTI's order of axes."""
     values = np.ascontiguousarray(voxels.T, "f4")
-    return Source(Lattice(values.shape, affine[:, [2, 1, 0, 3]]), lambda box: [(0, values[box or ...])])
+
+    def read(box):
+        part = values[box or ...]
+        return [(start, part[start : start + 25]) for start in range(0, len(part), 25)]
+
+    return Source(Lattice(values.shape, affine[:, [2, 1, 0, 3]]), read)
 
 
 def our_picture(voxels, affine, modality):
@@ -56,11 +61,6 @@ def library_picture(voxels, spacing, modality):
 @pytest.fixture(scope="module")
 def body():
     return draw_study(1, 0, Scene(bottom="groin", spacing=(4, 4, 4), width=680, yaw=15))
-
-
-@pytest.fixture(autouse=True)
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(mask, "VOXELS_IN_A_SLAB", 1e6)
 
 
 @pytest.mark.parametrize("modality", ["PET", "CT"])

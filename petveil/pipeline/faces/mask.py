@@ -16,7 +16,6 @@ from petveil.pipeline.native import load_native
 VOXEL_MM = 2.0
 MOST_VOXELS = 110e6
 MOST_VOXELS_KEPT = 56e6
-VOXELS_IN_A_SLAB = 6e6
 LOWEST_HU = -1024.0
 
 
@@ -33,7 +32,8 @@ class Slabs:
                 break
         self.count = int((shape // factors).prod())
         self._size_mm, self._planes = size_mm, int(shape[0] // factors[0] * factors[0])
-        self._step = int(factors[0] * max(1, VOXELS_IN_A_SLAB // (factors[0] * shape[1] * shape[2])))
+        # Slabs as deep as the source's own cost least to read.
+        self._step = int(factors[0] * math.ceil(len(next(iter(source.read(None)))[1]) / factors[0]))
         self._kept = list(self._read()) if self.count <= MOST_VOXELS_KEPT else None
 
     def __iter__(self) -> Iterator[Grid]:
@@ -103,7 +103,7 @@ def binarise(slabs: Iterable[Grid], threshold: float, empty: float) -> tuple[Gri
     for slab in slabs:
         masks.append(Grid(slab.values > threshold, slab.affine))
         for name, chosen in (("mean_filled", slab.values != empty), ("mean_masked", masks[-1].values)):
-            sums[name] += (slab.values * chosen).sum(), np.count_nonzero(chosen)
+            sums[name] += _sum_where(slab.values, chosen), np.count_nonzero(chosen)
     # The file's slowest axis may be any of the world's, and run either way.
     last = transform(np.linalg.inv(masks[0].affine), masks[-1].affine[:3, 3]).round()
     axis = int(np.abs(last).argmax())
@@ -140,6 +140,12 @@ def laplacian(vertices: np.ndarray, triangles: np.ndarray, steps: int) -> np.nda
         links.data = 1 / (np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) + np.float32(1e-12))
         vertices = (vertices + links @ vertices / links.sum(1)[:, None]) / 2
     return vertices
+
+
+def _sum_where(values: np.ndarray, chosen: np.ndarray) -> float:
+    cv2 = load_native("cv2")  # several times as fast as NumPy, and adds in float64
+    flat = len(values), -1
+    return float(cv2.mean(values.reshape(flat), chosen.reshape(flat).view("u1"))[0] * np.count_nonzero(chosen))
 
 
 def _filled_box(mask: np.ndarray) -> tuple[slice, slice, slice]:
