@@ -52,7 +52,8 @@ def connect(compute: Compute, most: int | None = None, *, is_again: bool = False
     with ExitStack() as stack:
         # Whatever matters reaches us as an exception, and Dask would log tracebacks for faults that we get over.
         quiet: dict[str, Any] = {"handlers": [logging.NullHandler()], "propagate": False}
-        stack.enter_context(mock.patch.multiple(logging.getLogger("distributed"), **quiet))
+        for name in ("distributed", "distributed.client", "tornado"):
+            stack.enter_context(mock.patch.multiple(logging.getLogger(name), **quiet))
         if compute.scheduler:
             yield _join(compute, stack, WAIT_SECONDS if is_again else FIRST_CONTACT_SECONDS)
         else:

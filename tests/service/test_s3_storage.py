@@ -12,6 +12,7 @@ from petveil.errors import PetveilError
 from petveil.storage import lease
 from petveil.storage.files import replacing, sweep_drafts, write_file
 from petveil.storage.lease import Lease
+from petveil.storage.listing import list_files
 from petveil.storage.lock import LOCK, BusyError, exclusive, is_held
 from petveil.storage.store import Group
 from tests.service.servers import Cable
@@ -89,7 +90,7 @@ def test_removal_takes_names_as_they_are(out):
     for name in ("a[1]", "a1", "a[1]-b"):
         write_file(out / name / "file", "x")
     Group(out / "a[1]").remove()
-    assert Group(out).children() == ["a1", "a[1]-b"]
+    assert sorted(list_files(out)) == ["a1/file", "a[1]-b/file"]
 
 
 def test_killed_writes_are_swept_but_not_from_others_folders(out):
