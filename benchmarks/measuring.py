@@ -5,6 +5,7 @@ import json
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ class Cost:
 def measure(*command: object, allowed: tuple[int, ...] = (0, 1)) -> Cost:
     """Children that were waited for are in the kernel's count; any that outlives its parent is sampled."""
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    errors = tempfile.TemporaryFile()  # noqa: SIM115
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors)
     sampled: dict[int, float] = {}
     largest = 0.0
     while process.poll() is None:
@@ -37,7 +39,8 @@ def measure(*command: object, allowed: tuple[int, ...] = (0, 1)) -> Cost:
                 largest = max(largest, _peak_mb(member))
         time.sleep(0.1)
     if process.returncode not in allowed:
-        sys.exit(f"exit {process.returncode}: {' '.join(map(str, command))}")
+        errors.seek(0)
+        sys.exit(f"exit {process.returncode}: {' '.join(map(str, command))}\n{errors.read().decode()[-2000:]}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     counted = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return Cost(max(counted, sum(sampled.values())), time.monotonic() - started, largest)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,7 +54,7 @@ class Original:
 
     def skin_around(self, pose: np.ndarray) -> Skin:
         skin = self.volume.source().skin(transform(pose, HEAD_BOX), self.result.modality, self.levels)
-        return Skin(skin.grid, self.head.facts.get("skin_level", skin.level))
+        return replace(skin, level=self.head.facts.get("skin_level", skin.level))
 
     @cached_property
     def skin(self) -> Skin:

@@ -1,6 +1,7 @@
 """Audit a defaced file as it was written, and decide whether it may be released."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.proof import fault_in
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import examine, silhouettes
-from petveil.pipeline.faces.surface import HEAD_BOX, Skin
+from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.faces.template import face_rays, head_rays
 from petveil.pipeline.grid import transform
 from petveil.settings import Settings
@@ -44,7 +45,7 @@ def audit_again(
     source = volume.source()
     pose = original.pose if original.pose is not None and original.locates_face else region.pose
     before = original.skin if pose is original.pose else original.skin_around(pose)
-    after = Skin(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels).grid, before.level)
+    after = replace(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels), level=before.level)
     faults = [
         None
         if treatment.has_no_skin

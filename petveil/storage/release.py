@@ -88,7 +88,7 @@ class Shelf:
     def claim(
         self, *, scans: Mapping[str, str] = {}, masks: Mapping[str, str] = {}, companions: Iterable[str] = ()
     ) -> None:
-        """Note, before any is written, the paths that are ours to remove again, and the opaque id of each one's patient."""
+        """Note, before any is written, the paths that are ours to remove again, and their patients' opaque ids."""
         if self._journal.attributes() is None and any(next(everything_in(f), None) for f in (self.cohort, self.masks)):
             raise PetveilError(f"{self.out}: its cohort or masks folder holds files that petveil did not write")
         more = {"scans": scans, "masks": masks, "companions": dict.fromkeys(companions, "")}

@@ -14,7 +14,8 @@ from tests.scans import command, rows, run_here, save_study, scans
 KILL_WORKER = """
 import os, sys
 def kill(event, arguments):
-    if event == "open" and str(arguments[0]).endswith("PETCT_0001/visit 0/SUV.nii") and "--multiprocessing-fork" in sys.orig_argv:
+    in_worker = "--multiprocessing-fork" in sys.orig_argv
+    if event == "open" and in_worker and str(arguments[0]).endswith("PETCT_0001/visit 0/SUV.nii"):
         os._exit(9)
 sys.addaudithook(kill)
 """

@@ -43,10 +43,13 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
     if excused.mean() > 0.25:
         return "its lesions, which are kept, cover too much of the face"
     was_seen = np.isfinite(old) & ~excused
-    old_points = transform(pose, CENTRE + shape.directions[was_seen] * old[was_seen, None])
+    # The old skin is gone once the air upon it is filled, and a blurred skin is placed only to within its blur.
+    old_points = transform(pose, CENTRE + shape.directions[was_seen] * (old[was_seen, None] + 2))
     if was_seen.sum() < FEWEST_RAYS:
         return "too little of its face could be measured to prove that it is gone"
-    if region.holds(old_points).mean() < 0.93:
+    held = region.holds(old_points)
+    # In a PET, cold bone can put the brow's apparent skin within the braincase.
+    if held.mean() < 0.8 or (~held & (face_rays().points[was_seen, 2] < 24)).mean() > 0.02:
         return "part of its face lies outside the region that can be replaced"
     checked = (met != OUT_OF_VIEW) & ~excused & region.holds(transform(pose, shape.points))
     on_shape = np.abs(new - shape.radii) < max(1.5, 0.6 * voxel_mm)

@@ -22,8 +22,8 @@ ZONES = np.array([[[0, 0, -5], [112, 150, 190]], [[0, -10, 40], [112, 140, 130]]
 BROW_TOP, CHIN_BOTTOM = 58.0, -122.0
 #: The lowest that a brain reaches at each y, less about 10 mm: cerebellum, temporal lobes, then the roof of the orbits.
 SKULL_BASE = np.array([[4, 14, 50, 58, 66, 74, 90], [-42, -14, -12, 10, 15, 22, 27]], float)
-#: Scalp and bone are at least 9 mm thick together.
-SCALP_MM = 6.5
+#: Scalp and bone are at least 9 mm thick together, and a smooth curve can miss the skin by half of that.
+SCALP_MM = 4.0
 TABLE = 21
 KEEP = 0
 AIR, TISSUE = 1, 255
@@ -151,7 +151,7 @@ def _is_spared(x: float, y: float, z: float, braincase: np.ndarray) -> bool:
     if z < floor:
         return False
     # The brow's ridge and sinus keep the brain further from the skin than the vault does.
-    margin = SCALP_MM + 5 * min(max((y - 55) / 15, 0.0), 1.0) * min(max((48 - z) / 18, 0.0), 1.0)
+    margin = SCALP_MM + 7.5 * min(max((y - 55) / 15, 0.0), 1.0) * min(max((56 - z) / 26, 0.0), 1.0)
     x, y, z = x - CENTRE[0], y - CENTRE[1], z - CENTRE[2]
     radius, half = np.sqrt(x * x + y * y + z * z) + 1e-9, (TABLE - 1) / 2
     return radius + margin < interpolate(

@@ -41,7 +41,9 @@ class Source:
         sharp = modality in ("CT", "label")
         top = levels.tissue if sharp else levels.air + 2.5 * (levels.tissue - levels.air)
         detail = self.pooled(box, DETAIL_MM, (levels.air, top), levels.air)
-        return Skin(detail.smoothed((SHARP_MM if sharp else NOISY_MM) if sigma_mm is None else sigma_mm), levels.skin)
+        smooth = detail.smoothed((SHARP_MM if sharp else NOISY_MM) if sigma_mm is None else sigma_mm)
+        # Only in a CT: in an MR the scalp itself is a thin layer, over dark bone.
+        return Skin(smooth, levels.skin, thinnest_mm=6 if modality == "CT" else 0)
 
 
 class Glance:

@@ -97,7 +97,7 @@ def find_head(
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
         level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
-        head = _fit(Skin(head.skin.grid, float(level)), head.pose, head.outline)
+        head = _fit(replace(head.skin, level=float(level)), head.pose, head.outline)
     return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
 
 

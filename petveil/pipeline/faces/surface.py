@@ -6,7 +6,6 @@ from functools import cache
 import numba
 import numpy as np
 
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.template import CENTRE, FACE_GRID, Rays, face_rays, head_rays, joined
 from petveil.pipeline.grid import Grid, corners, interpolate, transform
 
@@ -19,16 +18,22 @@ SEEN, OUT_OF_VIEW, BURIED, EMPTY = range(4)
 
 @dataclass(frozen=True)
 class Skin:
-    """A smoothed volume, whose skin is where it crosses `level`."""
+    """A smoothed volume, whose skin is where it crosses `level`.
+
+    Away from the middle of the face, a layer under `thinnest_mm` thick is passed over: it is a head rest, not skin.
+    """
 
     grid: Grid
     level: float
+    thinnest_mm: float = 0
 
     def probe(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> tuple[np.ndarray, np.ndarray]:
         """For each ray, the radius in the template's units at which it last leaves tissue (or NaN), and what it met."""
         onto = np.linalg.inv(self.grid.affine) @ pose
         steps = np.ascontiguousarray(rays.directions @ onto[:3, :3].T)
-        return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach)
+        across, ahead, _ = rays.directions.T
+        thinnest = np.where((np.abs(across) < 0.3) & (ahead > 0.7), 0, self.thinnest_mm / size_of(pose))
+        return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
 
     def depths(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> np.ndarray:
         """How far, in true millimetres, the skin lies beyond the unscaled template's."""
@@ -37,10 +42,6 @@ class Skin:
 
 def size_of(pose: np.ndarray) -> float:
     return float(np.cbrt(np.linalg.det(pose[:3, :3])))
-
-
-def skin_of(detail: Grid, levels: Levels, sigma_mm: float) -> Skin:
-    return Skin(detail.smoothed(sigma_mm), levels.skin)
 
 
 def tissue_level(skin: Skin, pose: np.ndarray) -> float | None:
@@ -152,15 +153,21 @@ def smoothed_face(values: np.ndarray, sigma: float) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _march(
-    values: np.ndarray, level: float, origin: np.ndarray, steps: np.ndarray, expected: np.ndarray, reach: float
+    values: np.ndarray,
+    level: float,
+    origin: np.ndarray,
+    steps: np.ndarray,
+    expected: np.ndarray,
+    reach: float,
+    thinnest: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Walk inwards, since the skin is the outermost crossing: nostrils and sinuses lie behind it."""
     stride = 1.5
     radii, met = np.empty(len(steps)), np.empty(len(steps), np.uint8)
     for n in range(len(steps)):
-        radii[n], met[n] = np.nan, EMPTY
+        entered, state = np.nan, EMPTY
         radius, outer = expected[n] + reach, np.nan
-        while radius > expected[n] - reach:
+        while radius > expected[n] - reach and not entered - radius > thinnest[n] + stride:
             a, b, c = (
                 origin[0] + radius * steps[n, 0],
                 origin[1] + radius * steps[n, 1],
@@ -168,15 +175,17 @@ def _march(
             )
             value = interpolate(values, a, b, c)
             if np.isnan(value):
-                met[n] = OUT_OF_VIEW
+                if state == SEEN:
+                    break
+                state = OUT_OF_VIEW
             elif value < level:
-                met[n] = EMPTY
+                entered, state = np.nan, EMPTY
             elif outer < level:
-                radii[n], met[n] = radius + stride * (value - level) / (value - outer), SEEN
+                entered, state = radius + stride * (value - level) / (value - outer), SEEN
+            elif state == OUT_OF_VIEW and radius < expected[n] + reach / 2:
                 break
-            elif met[n] == OUT_OF_VIEW and radius < expected[n] + reach / 2:
-                break
-            else:
-                met[n] = BURIED
+            elif state != SEEN:
+                state = BURIED
             radius, outer = radius - stride, value
+        radii[n], met[n] = entered, state
     return radii, met
