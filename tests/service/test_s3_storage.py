@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +9,7 @@ import pytest
 import s3fs
 
 import petveil
-from benchmarks.faults import leftovers
+from benchmarks.faults import leftovers, upload
 from petveil.errors import PetveilError
 from petveil.storage import lease
 from petveil.storage.files import replacing, sweep_drafts, write_file
@@ -122,3 +124,18 @@ def test_a_store_that_is_away_is_not_an_empty_one(bucket, monkeypatch):
 def test_a_missing_bucket_is_named(bucket, heads):
     with pytest.raises(PetveilError, match=r"s3://absent/cohort"):
         petveil.audit("s3://absent/cohort", str(bucket))
+
+
+def test_a_cohort_is_defaced_verified_and_forgotten_on_s3(bucket, heads):
+    for patient in ("PETCT_00000", "PETCT_00001"):
+        upload(heads / patient, bucket / "in" / patient)
+    out = bucket / "out"
+    command = [sys.executable, "-m", "petveil", "deface", str(bucket / "in"), "--out", str(out), "--workers=1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert len([name for name in list_files(out / "cohort") if name.endswith(".nii.gz")]) == 4
+    assert petveil.verify(str(out)) == [] and not leftovers(out)
+    assert petveil.deface(str(bucket / "in"), str(out), workers=1)["run"]["computed"] == 0
+    petveil.forget(str(out), "PETCT_00001")
+    assert len([name for name in list_files(out / "cohort") if name.endswith(".nii.gz")]) == 2
+    assert {scan["patient"] for scan in petveil.status(str(out))["scans"]} == {"PETCT_00000"}
