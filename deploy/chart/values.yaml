@@ -49,7 +49,7 @@ jobs:
 # Starts the runs, plans them, ranks the matches and writes the reports.
 serve:
   resources:
-    requests: {cpu: 250m, memory: 768Mi}
+    requests: {cpu: 100m, memory: 384Mi}
     limits: {cpu: "2", memory: 2Gi}
 
 workers:
@@ -58,13 +58,13 @@ workers:
   retries: 2
   scratchSize: 2Gi
   resources:
-    requests: {cpu: "1", memory: 1536Mi}
+    requests: {cpu: "1", memory: 1280Mi}
     limits: {cpu: "2", memory: 3Gi}
 
 scheduler:
   tlsSecret: ""  # a Secret with ca.crt, tls.crt and tls.key; by default the chart makes one
   resources:
-    requests: {cpu: 50m, memory: 192Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {cpu: "1", memory: 512Mi}
 
 prefect:
@@ -80,7 +80,7 @@ prefect:
     annotations: {}
   allowFrom: []  # NetworkPolicy peers that may reach the UI, such as the ingress controller
   resources:
-    requests: {cpu: 100m, memory: 512Mi}
+    requests: {cpu: 100m, memory: 320Mi}
     limits: {cpu: "2", memory: 1Gi}
 
 postgresql:
@@ -94,8 +94,8 @@ postgresql:
   size: 10Gi
   storageClass: ""
   resources:
-    requests: {cpu: 50m, memory: 256Mi}
-    limits: {cpu: "1", memory: 768Mi}
+    requests: {cpu: 50m, memory: 160Mi}
+    limits: {cpu: "1", memory: 512Mi}
 
 networkPolicy:
   enabled: true
