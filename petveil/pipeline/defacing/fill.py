@@ -1,6 +1,7 @@
 """Write the fixed shape into a scan's slabs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.template import CENTRE, face_rays
 from petveil.pipeline.grid import Box, Lattice, transform
+
+MOST_VOXELS_REMEMBERED = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,13 @@ class Patch:
 
     def painted(self, start: int, depth: int) -> tuple[Box, np.ndarray]:
         """The part of a slab that the region reaches, and `Region.paint` there."""
-        planes, rows, columns = self.region.box(self.lattice)
+        planes, rows, columns = self._box
         first = max(planes.start, start)
         last = max(first, min(planes.stop, start + depth))
-        painted = self.region.paint(self.lattice.cropped((slice(first, last), rows, columns)))
-        kept = np.unravel_index(
-            self.kept.within(first, last - first)[1], (max(last - first, 1), *self.lattice.shape[1:])
-        )
-        places = np.stack(kept, 1) - [0, rows.start, columns.start]
-        painted[tuple(places[((places >= 0) & (places < painted.shape)).all(1)].T)] = KEEP
+        if np.prod(self.lattice.cropped(self._box).shape) <= MOST_VOXELS_REMEMBERED:
+            painted = self._whole[first - planes.start : last - planes.start]
+        else:
+            painted = self._paint(first, last)
         return (slice(first - start, last - start), rows, columns), painted
 
     def apply(self, start: int, stored: np.ndarray, palette: np.ndarray) -> np.ndarray:
@@ -40,6 +41,22 @@ class Patch:
         result = stored.copy()
         np.copyto(result[box], palette[painted], where=painted != KEEP)
         return result
+
+    @cached_property
+    def _box(self) -> Box:
+        return self.region.box(self.lattice)
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self._paint(self._box[0].start, self._box[0].stop)
+
+    def _paint(self, first: int, last: int) -> np.ndarray:
+        _, rows, columns = self._box
+        painted = self.region.paint(self.lattice.cropped((slice(first, last), rows, columns)))
+        kept = np.unravel_index(self.kept.indices[self.kept.within(first, last - first)[0]], self.lattice.shape)
+        places = np.stack(kept, 1) - [first, rows.start, columns.start]
+        painted[tuple(places[((places >= 0) & (places < painted.shape)).all(1)].T)] = KEEP
+        return painted
 
 
 def palette(levels: Levels, dtype: np.dtype, slope: float, intercept: float, *, is_label: bool) -> np.ndarray:

@@ -56,8 +56,11 @@ class Region:
 
     def paint(self, lattice: Lattice) -> np.ndarray:
         """For each voxel, KEEP, or how much of it the shape fills, from AIR to TISSUE."""
-        edge = max(2.0, float(np.sort(lattice.spacing)[1]))
-        return self._paint(lattice.shape, lattice.affine, edge)
+        edge = max(2.0, float(np.sort(lattice.spacing)[1])) / size_of(self.fixed_pose)
+        painted = np.empty(lattice.shape, np.uint8)
+        fixed, fitted = (np.linalg.inv(pose) @ lattice.affine for pose in (self.fixed_pose, self.pose))
+        _paint(painted, fixed, fitted, self.braincase, self.whole_head, edge)
+        return painted
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each world point is replaced."""
@@ -75,12 +78,6 @@ class Region:
             a, b = (step**2).sum(1), step @ start
             radii = np.maximum(radii, (np.sqrt(b**2 - a * (start @ start - 1)) - b) / a)
         return Rays(rays.directions, radii, rays.directions)
-
-    def _paint(self, shape: tuple[int, ...], affine: np.ndarray, edge_mm: float) -> np.ndarray:
-        painted = np.empty(shape, np.uint8)
-        fixed, fitted = (np.linalg.inv(pose) @ affine for pose in (self.fixed_pose, self.pose))
-        _paint(painted, fixed, fitted, self.braincase, self.whole_head, edge_mm / size_of(self.fixed_pose))
-        return painted
 
 
 def plan_region(skin: Skin, pose: np.ndarray, *, whole_head: bool) -> Region:
