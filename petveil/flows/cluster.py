@@ -1,11 +1,12 @@
 """Reach the Dask cluster that the settings name, or start one on this machine."""
 
 import logging
+import math
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from unittest import mock
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security, Worker
+from distributed import Client, LocalCluster, Security, Worker, metrics
 from distributed.system import MEMORY_LIMIT
 
 from petveil.settings import Compute
@@ -27,6 +28,8 @@ WORKER_BYTES = 1 << 30
 WAIT_SECONDS = 120
 FIRST_CONTACT_SECONDS = 15
 LEFTOVER_JOB_SECONDS = 60
+ANSWER_SECONDS = 10
+RESTART_SECONDS = 15
 LOCAL_CONFIG: dict[str, Any] = {
     "distributed.scheduler.allowed-failures": 0,  # Workers.submit decides what is tried again
     "distributed.scheduler.work-stealing": False,
@@ -64,34 +67,48 @@ def connect(compute: Compute, most: int | None = None, *, is_again: bool = False
 def prepare_workers(client: Client, store: Store | None, prefix: str) -> None:
     """Refuse workers that would give other results or put them elsewhere, and outwait a dead run's last jobs."""
     with suppress(OSError):  # a worker or the scheduler has just gone, which the jobs will meet and get over
-        for fault in client.run(_unfitness, version("petveil"), Sealed((store,)), on_error="return").values():
+        for worker in client.nthreads():
+            fault = _ask(client, worker, _unfitness, version("petveil"), Sealed((store,)))
             if isinstance(fault, str):
                 raise StopError(fault)
             if isinstance(fault, ImportError):
                 raise StopError(f"a Dask worker lacks petveil {version('petveil')}; install it there")
         deadline = time.monotonic() + LEFTOVER_JOB_SECONDS
-        while _those_running(client, prefix):
+        while busy := [worker for worker in client.nthreads() if seconds_on_job(client, worker, prefix)]:
             if time.monotonic() > deadline:
-                restart_those_running(client, prefix)
+                restart(client, busy)
                 return
             time.sleep(0.2)
 
 
-def restart_those_running(client: Client, prefix: str) -> None:
-    """Restart the workers that are on a job whose key starts with `prefix`."""
-    if stuck := _those_running(client, prefix):
-        with suppress(ValueError):  # raised for a worker that has no nanny
-            client.restart_workers(stuck, timeout=60, raise_for_error=False)
+def seconds_on_job(client: Client, worker: str, prefix: str) -> float:
+    """How long it has been on a job whose key starts so: 0 if it is on none, and for ever if it does not answer.
+
+    The scheduler cannot tell. It counts a queued job as begun, and forgets one whose client has gone.
+    """
+    answer = _ask(client, worker, _seconds_on_job, prefix)
+    return math.inf if isinstance(answer, TimeoutError) else answer if isinstance(answer, float) else 0
 
 
-def _those_running(client: Client, prefix: str) -> list[str]:
-    """The scheduler forgets a job once it is cancelled or its client has gone, so the workers are asked."""
-    answers = client.run(_is_running, prefix, on_error="ignore")
-    return [worker for worker, is_running in answers.items() if is_running]
+def restart(client: Client, workers: list[str]) -> None:
+    with suppress(ValueError):  # raised for a worker that has no nanny
+        client.restart_workers(workers, timeout=RESTART_SECONDS, raise_for_error=False)
 
 
-def _is_running(prefix: str, dask_worker: Worker) -> bool:
-    return any(str(key).startswith(prefix) for key in dask_worker.active_keys)
+def _ask(client: Client, worker: str, question: Callable[..., Any], *arguments: Any) -> Any:
+    """The answer or the exception. A job that hangs in compiled code can silence its whole process."""
+    try:
+        answers = client.sync(
+            client.run, question, *arguments, workers=[worker], on_error="return", callback_timeout=ANSWER_SECONDS
+        )
+    except TimeoutError as error:
+        return error
+    return answers.get(worker)
+
+
+def _seconds_on_job(prefix: str, dask_worker: Worker) -> float:
+    begun = [task.start_time for task in dask_worker.state.executing if str(task.key).startswith(prefix)]
+    return max((metrics.time() - moment for moment in begun if moment), default=0.0)
 
 
 def _unfitness(wanted: str, sealed: Sealed) -> str | None:

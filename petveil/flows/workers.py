@@ -196,14 +196,20 @@ class Workers:
             job.end(outcome)
 
     def _time_out(self, client: "distributed.Client", remote: "distributed.Future") -> None:
-        """A thread cannot be interrupted, so its worker is restarted."""
-        from petveil.flows.cluster import restart_those_running
+        """A thread cannot be interrupted, so its worker is restarted. Time spent behind another run's jobs is free."""
+        from petveil.flows.cluster import restart, seconds_on_job
 
+        job = self._running[remote]
+        workers = [worker for worker, keys in client.processing().items() if remote.key in keys]
+        spent = max((seconds_on_job(client, worker, str(remote.key)) for worker in workers), default=0)
+        if spent < job.timeout:
+            job.deadline = time.monotonic() + job.timeout - spent
+            return
         self.had_faults = True
-        job = self._running.pop(remote)
+        del self._running[remote]
         try:
             remote.cancel()
-            restart_those_running(client, str(remote.key))
+            restart(client, workers)
         finally:
             job.end(JobError(f"it timed out after {job.timeout:g} s (compute.timeout_seconds)"))
 

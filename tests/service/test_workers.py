@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from petveil.errors import PetveilError, ScanError
@@ -51,9 +52,12 @@ def test_a_job_that_kills_its_worker_harms_no_other(workers, tmp_path):
     assert [len(times(tmp_path / step)) for step in steps] == [1, 3, 1]
 
 
-def test_jobs_that_hang_time_out_and_free_their_workers(workers, tmp_path):
-    for hung in [workers.submit(act, tmp_path / name, "hang", timeout=2) for name in "ab"]:
+def test_jobs_that_hang_time_out_and_free_their_workers(workers, tmp_path, monkeypatch):
+    monkeypatch.setattr("petveil.flows.cluster.ANSWER_SECONDS", 3)
+    monkeypatch.setattr("petveil.flows.cluster.RESTART_SECONDS", 5)
+    for hung in [workers.submit(act, tmp_path / step, step, timeout=2) for step in ("hang", "freeze")]:
         assert "timed out after 2 s" in str(hung.exception())
+    wait_until(lambda: not any(psutil.pid_exists(int(file.read_text())) for file in tmp_path.glob("*.pid")), 30)
     assert workers.submit(act, tmp_path / "c", "fine").result(60) == "fine"
 
 
@@ -77,7 +81,17 @@ def test_a_dead_runs_last_job_ends_before_the_next_run_starts(cluster, tmp_path)
         wait_until((tmp_path / "a").exists)
     with Workers(compute, store=store) as workers:
         workers.submit(act, tmp_path / "b", "fine").result()
-    assert times(tmp_path / "b")[0] - times(tmp_path / "a")[0] >= 1
+    assert times(tmp_path / "b")[0] - times(tmp_path / "a")[0] >= 2
+
+
+def test_waiting_behind_another_run_is_no_time_out(cluster, tmp_path):
+    compute = Compute(scheduler=cluster.address)
+    with Workers(compute) as other, Workers(compute) as workers:
+        workers.submit(act, tmp_path / "first", "fine").result()
+        for name in "ab":
+            other.submit(act, tmp_path / name, "dawdle")
+        wait_until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
+        assert workers.submit(act, tmp_path / "c", "fine", timeout=0.7).result() == "fine"
 
 
 def test_workers_that_see_another_store_are_refused(cluster, tmp_path):
