@@ -40,9 +40,8 @@ def main() -> None:
                 times.append(cost.cpu)
     each, slope = ours.cpu / len(scans), (ours.cpu - few.cpu) / (len(scans) - len(scans) // 3)
     print(f"niimath registered {len(times)} of {len(scans)}, at {np.mean(times):.2f} s of CPU a scan")
-    print(
-        f"petveil: {each:.2f} s a scan with start-up ({np.mean(times) / each:.1f}×), {slope:.2f} s for each further one ({np.mean(times) / slope:.1f}×)"
-    )
+    print(f"petveil: {each:.2f} s a scan with start-up, {np.mean(times) / each:.1f} times as fast")
+    print(f"  {slope:.2f} s for each further scan, {np.mean(times) / slope:.1f} times as fast")
 
 
 if __name__ == "__main__":

@@ -45,9 +45,8 @@ def main() -> None:
             slope = (whole.cpu - first.cpu) / further
             print(f"{verb}: {whole}; {whole.cpu / plain.cpu:.0%} of the plain recipe")
             print(f"  each further study: {slope:.2f} s, 1/{each / slope:.1f} of the plain recipe")
-            print(
-                f"  again, with nothing to do: {petveil(verb, args.cohort, '--out', folder / f'{verb}-{args.cohort.name}')}"
-            )
+            again = petveil(verb, args.cohort, "--out", folder / f"{verb}-{args.cohort.name}")
+            print(f"  again, with nothing to do: {again}")
             if verb == "audit":
                 (folder / "other.toml").write_text("[rendering]\nlight_degrees = 35\npet_smoothing_mm = 3\n")
                 first, whole = (

@@ -10,6 +10,7 @@ from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.proof import fault_in
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import examine, silhouettes
+from petveil.pipeline.faces.head import Scope
 from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.faces.template import face_rays, head_rays
 from petveil.pipeline.grid import transform
@@ -66,14 +67,13 @@ def audit_again(
         group / "landmarks-none", group / "picture", receipts["picture"], "none"
     )
     confidence = receipts["landmarks-none"].facts["confidence"] or 0
+    # What is left of a skull can look like a brow, but no face lies in a region shown to hold the fixed shape.
+    scope = Scope() if any(faults) else Scope(bool(facts.get("is_beyond_doubt")), region.holds_face_at)
     try:
-        found = examine(source, result.modality, glance, upright_only=bool(facts.get("is_beyond_doubt"))).head
-        verdict = "head" if found or not treatment.has_no_skin else "no_head"
-        # What is left of a skull can look like a brow, but no face lies in a region that holds the fixed shape.
-        if found and found.shows_face and (any(faults) or not region.holds_face_at(found.pose)):
-            verdict = "face"
+        found = examine(source, result.modality, glance, scope).head
     except ScanError:
-        verdict = "head"
+        found = None
+    verdict = "face" if found and found.shows_face else "head" if result.has_head else "no_head"
     (group / "volume").remove()
     placed = {"none": confidence} if confidence >= settings.min_confidence else {}
     if verdict == "face" or placed:

@@ -5,6 +5,7 @@ spared, follows the person, and only as a smooth curve above the base of the sku
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numba
 import numpy as np
@@ -37,7 +38,7 @@ class Region:
     braincase: np.ndarray
     whole_head: bool
 
-    @property
+    @cached_property
     def fixed_pose(self) -> np.ndarray:
         """The pose, at the nearest of the fixed sizes."""
         size = size_of(self.pose)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from petveil.errors import ScanError
-from petveil.pipeline.faces.head import Head, find_head
+from petveil.pipeline.faces.head import Head, Scope, find_head
 from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.surface import DETAIL_MM, Skin
@@ -68,9 +68,7 @@ class Examination:
     is_blank: bool = False
 
 
-def examine(
-    source: Source, claimed: str | None, glance: Glance | None = None, *, upright_only: bool = False
-) -> Examination:
+def examine(source: Source, claimed: str | None, glance: Glance | None = None, scope: Scope = Scope()) -> Examination:
     if glance is None:
         glance = Glance(source.lattice)
         for start, values in source.read(None):
@@ -89,7 +87,7 @@ def examine(
 
     def look(levels: Levels) -> Head | None:
         read_skin = partial(source.skin, modality=modality, levels=levels)
-        return find_head(overview, levels, modality, read_skin, upright_only=upright_only)
+        return find_head(overview, levels, modality, read_skin, scope)
 
     head, doubt = None, None
     try:
@@ -97,7 +95,7 @@ def examine(
     except ScanError as error:
         doubt = error
     for other in others:
-        if upright_only or (head and head.shows_face):
+        if scope.upright_only or (head and head.shows_face):
             break
         with suppress(ScanError):
             # At a less likely level, only a face or a clear head counts: a liver is round too.
@@ -119,7 +117,11 @@ def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels) -> N
         overview = other.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == "label" else 1e30), levels.air)
         with suppress(ScanError):
             head = find_head(
-                overview, levels, modality, partial(other.skin, modality=modality, levels=levels), upright_only=True
+                overview,
+                levels,
+                modality,
+                partial(other.skin, modality=modality, levels=levels),
+                Scope(upright_only=True),
             )
             if head and head.shows_face:
                 break

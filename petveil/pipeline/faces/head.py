@@ -77,17 +77,24 @@ class Head:
         return bool(self.shows_face and self.merit > 0.85)
 
 
-def find_head(
-    overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, *, upright_only: bool = False
-) -> Head | None:
+@dataclass(frozen=True)
+class Scope:
+    """How widely to look. A second audit need not look for a face at poses where it has `cleared` the voxels."""
+
+    upright_only: bool = False
+    cleared: Callable[[np.ndarray], bool] = lambda pose: False
+
+
+def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, scope: Scope) -> Head | None:
     """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
     # A mask of the skull or the skin is a shell, far thinner than the overview's blocks.
     search = Search(overview, 0.1 if modality == "label" else levels.skin)
-    heads = _fitted(search.upright(), read_skin, most=2)
-    if not upright_only and not any(head.is_beyond_doubt for head in heads):
-        heads += _fitted(search.any_way_up(), read_skin, most=3, tried=heads)
-        heads += _fitted(search.by_the_nose(), read_skin, most=3, tried=heads)
-    heads = [head for head in heads if head.outline.is_head or head.hints_at_face]
+    heads: list[Head] = []
+    for look, most in ((search.upright, 2), (search.any_way_up, 3), (search.by_the_nose, 3)):
+        heads += _fitted([one for one in look() if not scope.cleared(one.pose)], read_skin, most=most, tried=heads)
+        if scope.upright_only or any(head.is_beyond_doubt for head in heads):
+            break
+    heads = [head for head in heads if (head.outline.is_head or head.hints_at_face) and not scope.cleared(head.pose)]
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
@@ -101,7 +108,7 @@ def find_head(
     return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
 
 
-def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, tried: Sequence[Head] = ()) -> list[Head]:
+def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, tried: Sequence[Head]) -> list[Head]:
     likely = [
         candidate
         for candidate in candidates
@@ -126,7 +133,7 @@ def _fit(skin: Skin, pose: np.ndarray, outline: Candidate) -> Head:
 
 def _toward_the_face(skin: Skin, pose: np.ndarray) -> np.ndarray:
     """A round head fits at many turns, so look about for the one at which eyes and nose line up."""
-    turns = [turned(pose, rotation((pitch, 0, yaw))) for pitch in range(-32, 33, 8) for yaw in range(-14, 15, 7)]
+    turns = [turned(pose, rotation((pitch, 0, yaw))) for pitch in range(-32, 33, 8) for yaw in (-11, 0, 11)]
     matches = [relief_match(skin.probe(turn, face_rays())[0]) for turn in turns]
     return turns[int(np.argmax([likeness * in_view**0.25 for likeness, in_view in matches]))]
 
