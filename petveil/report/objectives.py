@@ -21,7 +21,9 @@ def objective_figures(summary: dict[str, Any]) -> dict[str, str]:
     if objectives.get("placement"):
         figures["placement"] = _placement(objectives["placement"])
     if objectives.get("retrieval"):
-        figures["retrieval"] = _retrieval(objectives["retrieval"], summary["matching"])
+        figures["retrieval"] = _retrieval(
+            objectives["retrieval"], summary["matching"], summary["settings"]["rendering"]["camera"]
+        )
         figures["gallery_size"] = _gallery_size(objectives["retrieval"], (summary["photos"] or {}).get("faces", 0))
     if objectives.get("intensities"):
         figures["intensities"] = _intensities(objectives["intensities"])
@@ -48,7 +50,7 @@ def _placement(placement: Row) -> str:
     return embed(figure)
 
 
-def _retrieval(rows: Sequence[Row], matching: Sequence[Row]) -> str:
+def _retrieval(rows: Sequence[Row], matching: Sequence[Row], camera: str) -> str:
     whole = {(entry["matcher"], entry["denoiser"]): entry for entry in matching}
     entries = [whole[row["matcher"], row["denoiser"]] for row in rows]
     galleries = {
@@ -67,7 +69,7 @@ def _retrieval(rows: Sequence[Row], matching: Sequence[Row]) -> str:
             panel.set(xlabel="Own CT is among the n nearest" if label == list(galleries)[-1] else "")
         line[0].set(ylabel=f"{label}: {found[0]['gallery']:,}\nPETs (%)")
     for panel, matcher in zip(grid[0], matchers, strict=True):
-        panel.set(title="unaligned (mostly pose)" if matcher == "unaligned" else matcher)
+        panel.set(title="unaligned (mostly pose)" if (matcher, camera) == ("unaligned", "scanner") else matcher)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return embed(figure)
 

@@ -127,3 +127,18 @@ def test_a_wrong_folder_of_photos_stops_the_run_before_any_scan(inline, people, 
         with pytest.raises(PetveilError, match=message):
             inline(people, tmp_path / "out", photos=folder)
     assert not list((tmp_path / "out/store.zarr").glob("scans/*/volume"))
+
+
+def test_cohorts_without_pairs_still_get_their_report(inline, cohort_of, tmp_path):
+    cohort, out = cohort_of(tmp_path / "cohort", 2), tmp_path / "out"
+    write_portraits(tmp_path / "album", 3)
+    for pet in sorted(cohort.rglob("SUV.nii.gz")):
+        (pet.parents[1] / "later").mkdir()
+        pet.rename(pet.parents[1] / "later" / pet.name)
+    summary, _ = inline(cohort, out, photos=tmp_path / "album", denoise="classic,deep")
+    assert not summary["matching"] and summary["matching_other_studies"][-1]["gallery"] == 5
+    assert "Not measured" in (out / "report.html").read_text()
+    for pet in sorted(cohort.rglob("SUV.nii.gz")):
+        pet.unlink()
+    summary, _ = inline(cohort, out, photos=tmp_path / "album", preset="paper")
+    assert summary["verdicts"]["face"] == 2 and "no PET" in summary["no_matching"]

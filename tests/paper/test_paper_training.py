@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import petveil
 from petveil import PetveilError
 from petveil.stages.folds import Model, denoised_group, held_out_model
 from petveil.stages.plan import landmarks_key
@@ -140,3 +141,15 @@ def test_the_command_resumes_after_a_kill_and_gives_the_weights_of_an_unbroken_r
     assert left < total and not states.children()
     assert json.loads(again.stdout)["training"]["held_out_checked"]
     assert [w.digest for w in weights_in(out / "weights")] == [w.digest for w in weights_in(unbroken / "weights")]
+
+
+def test_after_forgetting_a_patient_retraining_leaves_no_weights_that_saw_them(inline, copied):
+    cohort, out = copied
+    store = Store.open(out)
+    folds = stored_folds(store)
+    alone = next(alias for alias, fold in folds.items() if list(folds.values()).count(fold) == 1)
+    other = next(alias for alias in folds if alias != alone)
+    assert [len(petveil.forget(out, alias)["weights"]) for alias in (alone, other)] == [4, 4]
+    summary, _ = inline(cohort, out, retrain=True, **TINY)
+    assert not weights_trained_on(out, store, alone) + weights_trained_on(out, store, other)
+    assert summary["matching"][-1]["queries"] == 4
