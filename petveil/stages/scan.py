@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from petveil.errors import ScanError
+from petveil.pipeline.faces.depths import face_depths, head_depths
 from petveil.pipeline.faces.examination import Glance, Source, examine, silhouettes
 from petveil.pipeline.faces.landmarks import landmarker
-from petveil.pipeline.faces.template import face_rays, head_rays
+from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.surface import REACH_MM, Skin
 from petveil.pipeline.native import load_native
 from petveil.settings import Settings
 from petveil.stages.picture import store_landmarks, store_picture
@@ -21,7 +23,7 @@ from petveil.storage.nifti import open_nifti
 from petveil.storage.results import ScanResult
 from petveil.storage.sidecars import hidden_keys
 from petveil.storage.store import Group, Receipt, Store, key_of
-from petveil.storage.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES
+from petveil.storage.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES, Variable
 from petveil.storage.volume import Volume
 
 
@@ -62,10 +64,7 @@ def _store_head(group: Group, volume_key: str, source: Source, claimed: str | No
     }
     arrays = {SILHOUETTES: silhouettes(found.overview, found.levels)}
     if head := found.head:
-        arrays |= {
-            FACE_DEPTHS: head.skin.depths(head.pose, face_rays()),
-            HEAD_DEPTHS: head.skin.depths(head.pose, head_rays()),
-        }
+        arrays |= depths_of(head.skin, head.pose, found.modality, found.levels)
         facts |= {
             name: getattr(head, name)
             for name in (
@@ -81,6 +80,13 @@ def _store_head(group: Group, volume_key: str, source: Source, claimed: str | No
         facts |= {"pose": head.pose.tolist(), "skin_level": head.skin.level}
         facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())
     return group.write(key, facts, arrays)
+
+
+def depths_of(
+    skin: Skin, pose: np.ndarray, modality: str, levels: Levels, reach: float = REACH_MM
+) -> dict[Variable, np.ndarray]:
+    face = face_depths(skin, pose, reach, patchy_over=levels.air if modality == "PET" else None)
+    return {FACE_DEPTHS: face, HEAD_DEPTHS: head_depths(skin, pose, reach)}
 
 
 def ingest(

@@ -12,17 +12,16 @@ from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import examine, silhouettes
 from petveil.pipeline.faces.head import Scope
 from petveil.pipeline.faces.surface import HEAD_BOX
-from petveil.pipeline.faces.template import face_rays, head_rays
 from petveil.pipeline.grid import transform
 from petveil.settings import Settings
 from petveil.stages.deface_plan import Original, Treatment
 from petveil.stages.measure import Measurements
 from petveil.stages.picture import store_landmarks, store_picture
-from petveil.stages.scan import ingest
+from petveil.stages.scan import depths_of, ingest
 from petveil.storage.files import Location
 from petveil.storage.release import Release
 from petveil.storage.store import Group, key_of
-from petveil.storage.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES
+from petveil.storage.variables import SILHOUETTES
 from petveil.storage.volume import Volume
 
 #: The fixed shape lies further from an eye socket than any real skin does.
@@ -55,11 +54,8 @@ def audit_again(
         None if measurements.is_unchanged() else "its brain or a lesion would have changed",
         "its header still holds text" if stored.facts["hidden"] else None,
     ]
-    arrays = {
-        FACE_DEPTHS: after.depths(pose, face_rays(), reach=REACH_MM),
-        HEAD_DEPTHS: after.depths(pose, head_rays(), reach=REACH_MM),
-        SILHOUETTES: silhouettes(glance.pool.result(), original.levels),
-    }
+    arrays = depths_of(after, pose, result.modality, original.levels, REACH_MM)
+    arrays[SILHOUETTES] = silhouettes(glance.pool.result(), original.levels)
     facts = original.head.facts | {"pose": pose.tolist(), "skin_level": before.level}
     receipts = {"head": (group / "head").write(key_of(stored.key, original.head.key), facts, arrays)}
     receipts["picture"] = store_picture(group / "picture", receipts["head"], source, settings.rendering)

@@ -6,9 +6,9 @@ import pytest
 from scipy import ndimage
 
 from petveil.errors import ScanError
+from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.surface import size_of
-from petveil.pipeline.faces.template import head_rays
 from petveil.pipeline.grid import transform
 from tests.scans import FEATURES, features, look, study
 
@@ -96,7 +96,7 @@ def test_sizes_in_mm_do_not_depend_on_the_slice_thickness():
             fine.affine @ np.diag([1, 1, 2.5, 1]),
         ).head
     )
-    one, other = (head.skin.depths(head.pose, head_rays()) for head in heads)
+    one, other = (head_depths(head.skin, head.pose) for head in heads)
     assert np.nanpercentile(np.abs(one - other), 95) < 1
     assert size_of(heads[0].pose) == pytest.approx(size_of(heads[1].pose), abs=0.01)
 

@@ -8,7 +8,7 @@ import numpy as np
 from petveil.pipeline.defacing.region import AIR, KEEP, TISSUE, Region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.template import CENTRE, face_rays
+from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.grid import Box, Lattice, transform
 
 MOST_VOXELS_REMEMBERED = 64_000_000
@@ -70,7 +70,7 @@ def palette(levels: Levels, dtype: np.dtype, slope: float, intercept: float, *, 
 
 def level_points(region: Region) -> tuple[np.ndarray, np.ndarray]:
     """World points in the air before the face, and in the tissue beneath it, from which to take a fill's two values."""
-    rays = face_rays()[::2]
+    rays = feature_rays()[::2]
     air, tissue = (
         transform(region.pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + offsets)[..., None]).reshape(
             -1, 3

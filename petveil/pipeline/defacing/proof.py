@@ -5,7 +5,7 @@ import numpy as np
 from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.faces.surface import OUT_OF_VIEW, Skin, size_of
-from petveil.pipeline.faces.template import CENTRE, face_rays, head_rays, joined
+from petveil.pipeline.faces.template import CENTRE, feature_rays, head_rays, joined
 from petveil.pipeline.grid import transform
 
 FEWEST_RAYS = 60
@@ -21,7 +21,7 @@ def confirm_pose(landmarks: np.ndarray, pose: np.ndarray) -> bool:
 
 def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
     """Whether the two skins lie together around the head at this pose, but for an even difference of level."""
-    rays = joined(head_rays(), face_rays()[::2])
+    rays = joined(head_rays(), feature_rays()[::2])
     one, other = (skin.probe(pose, rays)[0] for skin in (first, second))
     gaps = (one - other)[np.isfinite(one - other)]
     if len(gaps) < max(2 * FEWEST_RAYS, 0.6 * min(np.isfinite(one).sum(), np.isfinite(other).sum())):
@@ -36,8 +36,8 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
     region, and the new skin must be found, on the fixed shape and away from the old. Rays that pass a `kept` point, of
     a lesion, are excused, up to a quarter of the face.
     """
-    pose, shape = region.fixed_pose, region.shape_along(face_rays())
-    old = before.probe(region.pose, face_rays())[0] * size_of(region.pose) / size_of(pose)
+    pose, shape = region.fixed_pose, region.shape_along(feature_rays())
+    old = before.probe(region.pose, feature_rays())[0] * size_of(region.pose) / size_of(pose)
     new, met = after.probe(pose, shape, reach=14)
     excused = _near(shape.directions, transform(np.linalg.inv(pose), kept) - CENTRE, voxel_mm)
     if excused.mean() > 0.25:
@@ -49,7 +49,7 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
         return "too little of its face could be measured to prove that it is gone"
     held = region.holds(old_points)
     # In a PET, cold bone can put the brow's apparent skin within the braincase.
-    if held.mean() < 0.8 or (~held & (face_rays().points[was_seen, 2] < 24)).mean() > 0.02:
+    if held.mean() < 0.8 or (~held & (feature_rays().points[was_seen, 2] < 24)).mean() > 0.02:
         return "part of its face lies outside the region that can be replaced"
     checked = (met != OUT_OF_VIEW) & ~excused & region.holds(transform(pose, shape.points))
     on_shape = np.abs(new - shape.radii) < max(1.5, 0.6 * voxel_mm)

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from petveil.pipeline.faces.surface import Skin, size_of
-from petveil.pipeline.faces.template import CENTRE, Rays, face_rays, head_rays
+from petveil.pipeline.faces.template import CENTRE, Rays, feature_rays, head_rays
 from petveil.pipeline.grid import Box, Lattice, corners, interpolate, transform
 
 #: Nearly all adults share the size 1, so that the size of the shape says nothing about theirs.
@@ -69,7 +69,7 @@ class Region:
         return _holds(fixed, fitted, self.braincase, self.whole_head)
 
     def holds_face_at(self, pose: np.ndarray) -> bool:
-        return bool(self.holds(transform(pose, face_rays()[::7].points)).mean() > 0.6)
+        return bool(self.holds(transform(pose, feature_rays()[::7].points)).mean() > 0.6)
 
     def shape_along(self, rays: Rays) -> Rays:
         """The same rays, as they meet the fixed shape at `fixed_pose`."""

@@ -20,7 +20,7 @@ from petveil.pipeline.faces.surface import (
     tissue_level,
     turned,
 )
-from petveil.pipeline.faces.template import CENTRE, face_rays
+from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.grid import Grid, transform
 
 #: Gives the smoothed skin around some world points.
@@ -47,8 +47,8 @@ class Head:
     def shows_face(self) -> bool:
         """The less of a face or of a head is in view, the closer its likeness must be."""
         needed = max(
-            np.interp(self.relief_in_view, [0.1, 0.7], [0.78, 0.52]),
-            np.interp(self.outline.score + 0.1 * self.outline.seated, [0.2, 0.3], [0.7, 0.52]),
+            np.interp(self.relief_in_view, [0.1, 0.7, 0.95], [0.78, 0.52, 0.4]),
+            np.interp(self.outline.score + 0.1 * self.outline.seated, [0.2, 0.3, 0.45], [0.7, 0.52, 0.4]),
         )
         plausible = self.outline.is_head and 0.55 < size_of(self.pose) < 1.25
         return bool(plausible and self.relief_in_view > 0.08 and self.likeness > needed and self.closeness > 0.62)
@@ -128,18 +128,18 @@ def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, trie
 
 def _fit(skin: Skin, pose: np.ndarray, outline: Candidate) -> Head:
     pose, closeness = fit_head(skin, pose)
-    return Head(pose, skin, outline, closeness, *relief_match(skin.probe(pose, face_rays())[0]))
+    return Head(pose, skin, outline, closeness, *relief_match(skin.probe(pose, feature_rays())[0]))
 
 
 def _toward_the_face(skin: Skin, pose: np.ndarray) -> np.ndarray:
     """A round head fits at many turns, so look about for the one at which eyes and nose line up."""
     turns = [turned(pose, rotation((pitch, 0, yaw))) for pitch in range(-32, 33, 8) for yaw in (-11, 0, 11)]
-    matches = [relief_match(skin.probe(turn, face_rays())[0]) for turn in turns]
+    matches = [relief_match(skin.probe(turn, feature_rays())[0]) for turn in turns]
     return turns[int(np.argmax([likeness * in_view**0.25 for likeness, in_view in matches]))]
 
 
 def _with_obstacles(head: Head, solid: Grid) -> Head:
-    rays = face_rays()[np.abs(face_rays().points[:, 0]) < 45]
+    rays = feature_rays()[np.abs(feature_rays().points[:, 0]) < 45]
     radii, met = head.skin.probe(head.pose, rays)
     ahead = CENTRE + rays.directions[:, None] * (rays.radii[:, None] + np.arange(24, 110, 8))[..., None]
     blocked = (solid.at(transform(head.pose, ahead)) > 0.5).any(1) & np.isfinite(radii)

@@ -6,7 +6,7 @@ from functools import cache
 import numba
 import numpy as np
 
-from petveil.pipeline.faces.template import CENTRE, FACE_GRID, Rays, face_rays, head_rays, joined
+from petveil.pipeline.faces.template import CENTRE, FEATURE_GRID, Rays, feature_rays, head_rays, joined
 from petveil.pipeline.grid import Grid, corners, interpolate, transform
 
 DETAIL_MM = 1.75
@@ -35,10 +35,6 @@ class Skin:
         thinnest = np.where((np.abs(across) < 0.3) & (ahead > 0.7), 0, self.thinnest_mm / size_of(pose))
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
 
-    def depths(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> np.ndarray:
-        """How far, in true millimetres, the skin lies beyond the unscaled template's."""
-        return (self.probe(pose, rays, reach=reach)[0] * size_of(pose) - rays.radii).astype(np.float32)
-
 
 def size_of(pose: np.ndarray) -> float:
     return float(np.cbrt(np.linalg.det(pose[:3, :3])))
@@ -46,7 +42,7 @@ def size_of(pose: np.ndarray) -> float:
 
 def tissue_level(skin: Skin, pose: np.ndarray) -> float | None:
     """The typical value 8 to 14 mm beneath the skin of the face, away from the brain."""
-    rays = face_rays()[::3]
+    rays = feature_rays()[::3]
     rays = rays[rays.points[:, 2] < 10]
     radii = skin.probe(pose, rays)[0]
     beneath = CENTRE + rays.directions[:, None] * (radii[:, None] - [8, 11, 14])[..., None]
@@ -61,7 +57,7 @@ def fit_head(skin: Skin, pose: np.ndarray) -> tuple[np.ndarray, float]:
     Heads differ most in smooth ways, such as width and a full jaw. The template may swell in those, so that it is the
     eyes, nose and chin that decide the pose.
     """
-    both = joined(head_rays()[::2], face_rays()[::4])
+    both = joined(head_rays()[::2], feature_rays()[::4])
     return _fit(skin, pose, both, np.hstack([motions(both), swellings(both.directions) * slant(both)[:, None]]))
 
 
@@ -116,14 +112,14 @@ def relief_match(radii: np.ndarray) -> tuple[float, float]:
     """How like the template's the relief of the face is, and the share of the template's relief that is in view.
 
     Relief is what is left of the radii after a little smoothing and the best-fitting quartic in the rays' two angles.
-    Likeness is its correlation over the middle of the face: a nose between two eye sockets gives 0.6 or more; an egg,
+    Likeness is its correlation over the middle of the face: a nose between two eye sockets gives 0.5 to 0.9; an egg,
     a knee or the back of a head gives about 0.
     """
     seen = np.isfinite(radii)
     terms, middle, whole = _relief_terms()
     if (seen & middle).sum() < 120:
         return 0.0, 0.0
-    own, average = _relief(np.stack([radii, face_rays().radii]), seen, terms)[:, seen & middle]
+    own, average = _relief(np.stack([radii, feature_rays().radii]), seen, terms)[:, seen & middle]
     size = np.linalg.norm(average)
     # A surface with next to no relief must not pass on the strength of a faint likeness.
     return float(own @ average / (size * max(np.linalg.norm(own), 0.6 * size))), min(1.0, float(size**2 / whole))
@@ -131,22 +127,26 @@ def relief_match(radii: np.ndarray) -> tuple[float, float]:
 
 @cache
 def _relief_terms() -> tuple[np.ndarray, np.ndarray, float]:
-    up, across = (axis.ravel() for axis in np.meshgrid(*(np.linspace(-1, 1, n) for n in FACE_GRID), indexing="ij"))
+    up, across = (axis.ravel() for axis in np.meshgrid(*(np.linspace(-1, 1, n) for n in FEATURE_GRID), indexing="ij"))
     terms = np.stack([up**i * across**j for i in range(5) for j in range(5 - i)], 1)
-    middle = np.abs(face_rays().points[:, 0]) < 48
-    return terms, middle, float((_relief(face_rays().radii[None], np.ones_like(middle), terms)[0, middle] ** 2).sum())
+    middle = np.abs(feature_rays().points[:, 0]) < 48
+    return (
+        terms,
+        middle,
+        float((_relief(feature_rays().radii[None], np.ones_like(middle), terms)[0, middle] ** 2).sum()),
+    )
 
 
 def _relief(radii: np.ndarray, seen: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    smooth = np.where(seen, smoothed_face(np.where(seen, radii, np.nan), 0.8), 0)
+    smooth = np.where(seen, smoothed_over(FEATURE_GRID, np.where(seen, radii, np.nan), 0.8), 0)
     known = terms[seen]
     return smooth - (terms @ np.linalg.solve(known.T @ known + 1e-6 * np.eye(terms.shape[1]), terms.T @ smooth.T)).T
 
 
-def smoothed_face(values: np.ndarray, sigma: float) -> np.ndarray:
-    """Smooth values (..., face rays) over the face's grid, by `sigma` rays. NaN stays NaN and is not spread."""
-    rows, columns = (np.exp(-0.5 * (np.subtract.outer(range(n), range(n)) / sigma) ** 2) for n in FACE_GRID)
-    seen = np.isfinite(values).reshape(*values.shape[:-1], *FACE_GRID)
+def smoothed_over(grid: tuple[int, int], values: np.ndarray, sigma: float) -> np.ndarray:
+    """Smooth values (..., rays) over a grid of rays, by `sigma` rays. NaN stays NaN and is not spread."""
+    rows, columns = (np.exp(-0.5 * (np.subtract.outer(range(n), range(n)) / sigma) ** 2) for n in grid)
+    seen = np.isfinite(values).reshape(*values.shape[:-1], *grid)
     sums = rows @ np.nan_to_num(values).reshape(seen.shape) @ columns
     return np.where(seen, sums / np.maximum(rows @ seen @ columns, 1e-9), np.nan).reshape(values.shape)
 

@@ -8,10 +8,8 @@ import numpy as np
 from petveil.pipeline.faces.sculpt import skin_distance
 
 CENTRE = np.array([0.0, 0.0, -5.0])
-#: The face's rays form a grid, about 3 mm apart on the skin, from the chin up to the brow and from cheek to cheek.
-ELEVATIONS = np.radians(np.linspace(-42, 26, 40))
-AZIMUTHS = np.radians(np.linspace(-54, 54, 55))
-FACE_GRID = (len(ELEVATIONS), len(AZIMUTHS))
+#: Rows and columns of two grids of rays, each about 3 mm apart on the skin.
+FACE_GRID, FEATURE_GRID = (42, 65), (40, 55)
 NECK_END = -125.0
 
 
@@ -33,8 +31,14 @@ class Rays:
 
 @cache
 def face_rays() -> Rays:
-    elevation, azimuth = (angles.ravel() for angles in np.meshgrid(ELEVATIONS, AZIMUTHS, indexing="ij"))
-    return _cast(_direction(elevation, azimuth))
+    """What the surface matcher compares: from under the chin to the brow, and from ear to ear."""
+    return _cast_grid(FACE_GRID, lowest=-52, highest=28, widest=76)
+
+
+@cache
+def feature_rays() -> Rays:
+    """What makes a face a face: eyes, nose, cheeks, mouth and chin."""
+    return _cast_grid(FEATURE_GRID, lowest=-42, highest=26, widest=54)
 
 
 @cache
@@ -83,6 +87,11 @@ def sphere(count: int) -> np.ndarray:
 def _direction(elevation: np.ndarray, azimuth: np.ndarray) -> np.ndarray:
     level = np.cos(elevation)
     return np.stack([level * np.sin(azimuth), level * np.cos(azimuth), np.sin(elevation)], -1)
+
+
+def _cast_grid(grid: tuple[int, int], *, lowest: float, highest: float, widest: float) -> Rays:
+    degrees = np.meshgrid(np.linspace(lowest, highest, grid[0]), np.linspace(-widest, widest, grid[1]), indexing="ij")
+    return _cast(_direction(*(np.radians(angles).ravel() for angles in degrees)))
 
 
 def _cast(directions: np.ndarray) -> Rays:
