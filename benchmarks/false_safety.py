@@ -5,7 +5,7 @@ each must be defaced alone.
 """
 
 import argparse
-import json
+import shutil
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -19,6 +19,7 @@ from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.phantom.study import distort, draw_study, random_scene
 from petveil.storage.phantom_cohort import save_volume
 
+BATCH = 136
 FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "glabella", "right_eye", "mouth", "chin")])
 FEATURES = np.vstack([FEATURES, FEATURES[3] * [-1, 1, 1]])
 
@@ -60,29 +61,40 @@ def faults_of(row: dict[str, str], truth: dict, folder: Path) -> list[str]:
     )
 
 
+def hunt(folder: Path, seed: int, numbers: range) -> Counter:
+    """Scenes with a fault stay in the folder; the rest are removed, since they would fill a disk."""
+    with ProcessPoolExecutor() as pool:
+        truths = {
+            path: truth
+            for part in pool.map(partial(write_scene, folder, seed), numbers)
+            for path, truth in part.items()
+        }
+    petveil("deface", folder / "cohort", "--out", folder / "out")
+    counts = Counter()
+    for row in read_rows(folder / "out/scans.csv"):
+        truth = truths[row["path"]]
+        counts[f"{'with a head' if truth['with_head'] else 'headless'}, {row['verdict']}, {row['outcome']}"] += 1
+        for fault in faults_of(row, truth, folder):
+            counts[f"fault: {fault}"] += 1
+            print(f"{fault}: {row['path']} {truth['scene']}", flush=True)
+            patient = row["path"].split("/")[0]
+            shutil.copytree(folder / "cohort" / patient, folder / "faults" / patient, dirs_exist_ok=True)
+    for name in ("cohort", "brains", "out"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    return counts
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, help="a new folder, with 10 GB free")
     parser.add_argument("--scenes", type=int, default=680, help="each gives two scans")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    truth_file = args.folder / "truth.json"
-    if not truth_file.exists():
-        with ProcessPoolExecutor() as pool:
-            parts = pool.map(partial(write_scene, args.folder, args.seed), range(args.scenes))
-            truth_file.write_text(json.dumps({path: truth for part in parts for path, truth in part.items()}))
-    truths = json.loads(truth_file.read_text())
-    print(petveil("deface", args.folder / "cohort", "--out", args.folder / "out"))
-    counts, faults = Counter(), Counter()
-    for row in read_rows(args.folder / "out/scans.csv"):
-        truth = truths[row["path"]]
-        counts["with a head" if truth["with_head"] else "headless", row["verdict"], row["outcome"]] += 1
-        for fault in faults_of(row, truth, args.folder):
-            faults[fault] += 1
-            print(f"{fault}: {row['path']} {truth['scene']}")
-    for kind, count in sorted(counts.items()):
-        print(count, *kind)
-    print("Faults:", dict(faults))
+    args.folder.mkdir(parents=True)
+    counts = Counter()
+    for start in range(0, args.scenes, BATCH):
+        counts += hunt(args.folder, args.seed, range(start, min(start + BATCH, args.scenes)))
+        print(f"After {min(start + BATCH, args.scenes)} scenes:", dict(sorted(counts.items())), flush=True)
 
 
 if __name__ == "__main__":
