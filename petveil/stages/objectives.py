@@ -21,6 +21,7 @@ def placement_row(
     return {
         "denoiser": denoiser,
         "studies": len(placed),
+        "misses": len(placed) - len(measured),
         "placed": rate(placed, patients),
         "well_placed": {
             name: rate([error is not None and error < limit for error in errors], patients)
@@ -100,10 +101,10 @@ def objective_rows(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if placed := objectives["placement"]:
         yield {"objective": "ct_placed", "studies": placed["rows"][0]["studies"]} | placed["ct_placed"]
         for row in placed["rows"]:
-            rates = {"placed": row["placed"]}
-            for kind in ("", "_without_misses"):
-                rates |= {f"well_placed_{limit}{kind}": v for limit, v in (row[f"well_placed{kind}"] or {}).items()}
-            yield from (row | {"objective": name} | found for name, found in rates.items())
+            yield row | row["placed"] | {"objective": "placed"}
+            for kind, studies in (("", row["studies"]), ("_without_misses", row["studies"] - row["misses"])):
+                for limit, found in (row[f"well_placed{kind}"] or {}).items():
+                    yield row | found | {"objective": f"well_placed_{limit}{kind}", "studies": studies}
     whole = {(entry["matcher"], entry["denoiser"]): entry for entry in summary["matching"]}
     for row in objectives["retrieval"]:
         entry = whole[row["matcher"], row["denoiser"]]

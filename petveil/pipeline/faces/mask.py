@@ -103,7 +103,7 @@ def binarise(slabs: Iterable[Grid], threshold: float, empty: float) -> tuple[Gri
     for slab in slabs:
         masks.append(Grid(slab.values > threshold, slab.affine))
         for name, chosen in (("mean_filled", slab.values != empty), ("mean_masked", masks[-1].values)):
-            sums[name] += _sum_where(slab.values, chosen), np.count_nonzero(chosen)
+            sums[name] += _sum_and_count(slab.values, chosen)
     # The file's slowest axis may be any of the world's, and run either way.
     last = transform(np.linalg.inv(masks[0].affine), masks[-1].affine[:3, 3]).round()
     axis = int(np.abs(last).argmax())
@@ -142,10 +142,10 @@ def laplacian(vertices: np.ndarray, triangles: np.ndarray, steps: int) -> np.nda
     return vertices
 
 
-def _sum_where(values: np.ndarray, chosen: np.ndarray) -> float:
+def _sum_and_count(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     cv2 = load_native("cv2")  # several times as fast as NumPy, and adds in float64
     flat = len(values), -1
-    return float(cv2.mean(values.reshape(flat), chosen.reshape(flat).view("u1"))[0] * np.count_nonzero(chosen))
+    return np.array([cv2.mean(values.reshape(flat), chosen.reshape(flat).view("u1"))[0], 1]) * np.count_nonzero(chosen)
 
 
 def _filled_box(mask: np.ndarray) -> tuple[slice, slice, slice]:
