@@ -32,13 +32,14 @@ def measure_study(store: Store, pet: ScanResult, ct: ScanResult) -> None:
         masks[unit], sources[unit] = picture.facts["mask"], Volume.of(scan / "volume", volume).source()
     means = {unit: {name: mask[f"mean_{name}"] for name in ("filled", "masked")} for unit, mask in masks.items()}
     means["hu"]["under_pet"] = mean_under_mask(Slabs(sources["suv"], "PET"), masks["suv"]["threshold"], sources["hu"])
+    head = (store.root / "scans" / pet.scan.id / "head").receipt()
     group, key = place_of(store, pet, ct)
-    group.write(key, means)
+    group.write(key, means | {"misses_skin": bool(head and masks["suv"]["threshold"] > head.facts["levels"]["tissue"])})
 
 
 def histograms(studies: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """From each study's means, their distributions, which name no study."""
-    found = {}
+    found: dict[str, Any] = {}
     for unit, names in SERIES.items():
         values = {name: [s[unit][name] for s in studies if s[unit][name] is not None] for name in names}
         edges = np.histogram_bin_edges(np.concatenate(list(values.values())), BINS)
@@ -50,4 +51,5 @@ def histograms(studies: Sequence[dict[str, Any]]) -> dict[str, Any]:
                 if own
             },
         }
+    found["suv"]["threshold_above_soft_tissue"] = sum(study["misses_skin"] for study in studies)
     return found

@@ -18,7 +18,7 @@ LANDMARKS_VERSION = 1
 MATRIX_VERSION = 1
 TRAINING_VERSION = 1
 PHOTOS_VERSION = 1
-STUDY_VERSION = 1
+STUDY_VERSION = 2
 #: Stands among the denoisers for the default rendering's picture, where another rendering was chosen.
 DEFAULT_PICTURE = "default"
 

@@ -183,4 +183,5 @@ def test_the_preset_reports_exclusions_and_intensities_and_keeps_the_verdicts(in
 
     summary, _ = audit(preset="paper", denoise="none", exclusions={"shortest_mm": 2000})
     assert summary["exclusions"]["waived"] == ["not a whole-body scan"] and summary["exclusions"]["kept"] == 4
+    assert summary["objectives"]["intensities"]["suv"]["threshold_above_soft_tissue"] >= 1  # the head scan, at least
     assert "was not applied" in (tmp_path / "out/report.html").read_text()
