@@ -54,7 +54,7 @@ def plan_jobs(
             inputs = [
                 (r.scan.id, paths[r.scan.id], r.keys["head"], r.keys.get("landmarks-none"), r.verdict) for r in usable
             ]
-            job_key = key_of(DEFACE_VERSION, settings.defacing.extent, settings.min_confidence, inputs)
+            job_key = key_of(DEFACE_VERSION, settings.defacing.extent, inputs)
             jobs.append(StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}))
     return jobs, withheld
 

@@ -63,6 +63,8 @@ def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:
 def picture_panels(result: ScanResult, group: str) -> tuple[Panel, ...]:
     landmarks = f"{group}/landmarks-none" if "none" in result.confidence else None
     face = (Panel(f"{group}/picture", "pixels", landmarks),) if "picture" in result.keys else ()
+    if "landmarks-default" in result.keys:  # another rendering can be blank, and verdicts are checked on this one
+        face = (Panel(f"{group}/picture", "default_pixels"), *face)
     return (*face, Panel(f"{group}/head", "silhouettes"))
 
 
@@ -86,9 +88,9 @@ def tidy_review(out: Location, sheets: Sequence[Sheet]) -> list[Sheet]:
 
 def draw_sheet(store: Store, out: Location, sheet: Sheet) -> None:
     from petveil.report.contact_sheet import contact_sheet, marked
-    from petveil.storage.variables import LANDMARKS, PIXELS, SILHOUETTES
+    from petveil.storage.variables import DEFAULT_PIXELS, LANDMARKS, PIXELS, SILHOUETTES
 
-    variables = {variable.name: variable for variable in (PIXELS, SILHOUETTES)}
+    variables = {variable.name: variable for variable in (PIXELS, DEFAULT_PIXELS, SILHOUETTES)}
     cells = [
         (
             f"{cell.scan_id}  {cell.caption}",

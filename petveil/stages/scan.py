@@ -141,12 +141,14 @@ def _sidecar_keys(cohort: Location, scan: ScanFile) -> list[str]:
 
 def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], settings: Settings) -> ScanResult:
     head = receipts["head"].facts
-    confidence = {
+    placed = {
         name.removeprefix("landmarks-"): receipt.facts["confidence"]
         for name, receipt in receipts.items()
-        if name.startswith("landmarks-") and (receipt.facts["confidence"] or 0) >= settings.min_confidence
+        if name.startswith("landmarks-") and receipt.facts["confidence"]
     }
-    signs = [sign for sign, shown in (("its surface", head.get("shows_face")), ("landmarks", confidence)) if shown]
+    # A stricter confidence leaves landmarks out of matching, but never weakens a verdict.
+    confidence = {name: value for name, value in placed.items() if value >= settings.min_confidence}
+    signs = [sign for sign, shown in (("its surface", head.get("shows_face")), ("landmarks", placed)) if shown]
     flags = [
         flag
         for flag, share, most in (("cut", "out_of_view", 0.05), ("covered", "covered", 0.12))

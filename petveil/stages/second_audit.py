@@ -71,7 +71,7 @@ def audit_again(
         found = None
     verdict = "face" if found and found.shows_face else "head" if result.has_head else "no_head"
     (group / "volume").remove()
-    placed = {"none": confidence} if confidence >= settings.min_confidence else {}
+    placed = {"none": confidence} if confidence else {}
     if verdict == "face" or placed:
         verdict = "face"
         faults.append(f"the second audit still recognises a face, by {'landmarks' if placed else 'its surface'}")

@@ -40,5 +40,3 @@ WORLD_LANDMARKS = Variable("world_landmarks", "float32", ("landmark", "axis"))
 FEATURES = Variable("features", "float32", ("member", "feature"))
 #: One tile of a distance matrix; NaN where two faces have too little in common to compare.
 DISTANCES = Variable("distances", "float32", ("query", "gallery"))
-#: The region that defacing replaced, in the box of voxels that holds it.
-REGION = Variable("region", "uint8", ("z", "y", "x"))
