@@ -1,7 +1,7 @@
 """How an audit scales with workers and with the cohort.
 
 python -m benchmarks.scaling workers COHORT   two workers against one; needs two idle cores
-python -m benchmarks.scaling size [STUDIES]   that many tiny studies against a tenth as many, and a rerun of each
+python -m benchmarks.scaling size [N [HEADS]] N tiny studies against a tenth as many, and a rerun of each
 python -m benchmarks.scaling grow [PATIENTS]  one patient added to that many
 """
 
@@ -21,7 +21,6 @@ import psutil
 from benchmarks.faults import audit_command, finished_scans
 from benchmarks.tiny_cohort import add_blobs, add_heads
 
-HEADS_ONE_IN = 10
 PEOPLE = 300
 
 
@@ -73,12 +72,13 @@ def workers(folder: Path, cohort: str) -> None:
     print(f"Two workers give {rates[1] / rates[0]:.2f} times the throughput of one.")
 
 
-def size(folder: Path, studies: str = "10000") -> None:
-    print(f"One study in {HEADS_ONE_IN} is a coarse PET and CT of a head; the rest are masks of 16³ voxels.")
-    for count in (int(studies) // 10, int(studies)):
-        cohort, out, heads = folder / "cohort", folder / str(count), int(studies) // HEADS_ONE_IN
-        add_heads(cohort, range(count // HEADS_ONE_IN), people=PEOPLE)
-        add_blobs(cohort, range(heads, heads + count - count // HEADS_ONE_IN))
+def size(folder: Path, studies: str = "10000", heads: str = "0") -> None:
+    print(f"Of {studies} studies, {heads} are a coarse PET and CT of a head, and the rest one mask of 16³ voxels.")
+    for share in (10, 1):
+        count, with_head = int(studies) // share, int(heads) // share
+        cohort, out = folder / "cohort", folder / str(count)
+        add_heads(cohort, range(with_head), people=PEOPLE)
+        add_blobs(cohort, range(int(heads), int(heads) + count - with_head))
         first, again = audit(cohort, out), audit(cohort, out)
         print(f"{count:6} studies: {first}\n         again: {again}; {again.seconds / first.seconds:.2%} of the first")
 

@@ -42,7 +42,6 @@ class _Child:
     label: str
     process: subprocess.Popen[bytes]
     kill_at: float = float("inf")
-    is_cancelled: bool = False
 
     def stop(self) -> None:
         """The run ends when its standard input does."""
@@ -114,15 +113,13 @@ class JobQueue:
             assert state
             if status is None:
                 if state.is_cancelling() or state.is_cancelled():
-                    child.is_cancelled = True
                     child.stop()
                 continue
             if state.type in UNFINISHED or state.is_crashed():
                 cause = "was stopped" if child.kill_at < float("inf") else f"died (status {status})"
                 message = f"Its process {cause}. The next run goes on from here."
-                if child.kill_at < float("inf"):  # the run itself knows only that it was interrupted
-                    ending = Cancelled if child.is_cancelled else Crashed
-                    self._client.set_flow_run_state(child.run, ending(message=message), force=True)
+                if state.is_crashed():  # the run itself knows only that it was interrupted
+                    self._client.set_flow_run_state(child.run, Crashed(message=message), force=True)
                 state = end_run(self._client, child.run, message)
             child.stop()
             del self._children[out]

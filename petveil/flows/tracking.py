@@ -177,11 +177,18 @@ def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None
     """Carry out a flow run that Prefect has made from a deployment. `work` is given the run's parameters."""
     import prefect
     from prefect.flow_engine import load_flow_run, run_flow
+    from prefect.states import Cancelled
 
     def run(**parameters: Any) -> Any:
         troubles: list[str] = []
         _troubles.set(troubles)
-        return _ending(_Outcome(lambda: work(parameters)).run() or " ".join(troubles))
+        try:
+            return _ending(_Outcome(lambda: work(parameters)).run() or " ".join(troubles))
+        except KeyboardInterrupt:
+            state = load_flow_run(run_id).state
+            if state and (state.is_cancelling() or state.is_cancelled()):
+                return Cancelled(message="The next run goes on from here.")
+            raise
 
     flow = prefect.flow(name=name, persist_result=False, validate_parameters=False)(run)
     scheduled = load_flow_run(run_id)
