@@ -24,6 +24,7 @@ from petveil.stages.summary import audit_summary, run_counts, scan_rows
 from petveil.storage.exclusions import read_exclusions
 from petveil.storage.files import Location, locate, write_csv, write_file, write_json
 from petveil.storage.ledger import Ledger
+from petveil.storage.output_folder import check_output
 from petveil.storage.photos import find_photos
 from petveil.storage.results import SCAN_COLUMNS, ScanResult, representatives
 
@@ -34,6 +35,7 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
     is_deep = "deep" in settings.denoise
     if is_deep and not settings.compute.scheduler and not (find_spec("torch") and find_spec("safetensors")):
         raise PetveilError("the deep denoiser needs torch: pip install 'petveil[deep]', or give --denoise none,classic")
+    check_output(out, {"the cohort": cohort}, defacing=False)
     with open_run("audit", cohort, out, settings) as run:
         # What the user named is checked before any scan is worked on.
         photo_files = find_photos(locate(settings.photos), run.store) if settings.photos else None

@@ -24,6 +24,7 @@ from petveil.storage.files import Location, is_inside, locate, write_csv
 from petveil.storage.ledger import Ledger
 from petveil.storage.manifest import NAME as MANIFEST
 from petveil.storage.manifest import write_manifest
+from petveil.storage.output_folder import check_output
 from petveil.storage.pseudonyms import load_key
 from petveil.storage.release import LESION_COLUMNS, RELEASE_COLUMNS, Release, Shelf
 from petveil.storage.results import SCAN_COLUMNS, ScanResult
@@ -33,11 +34,7 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
     key_file = locate(settings.defacing.key_file) if settings.defacing.key_file else out / "pseudonyms.key"
     if is_inside(out, cohort):
         raise PetveilError(f"{out}: the output folder is inside the cohort, which is never changed; choose one outside")
-    for name, given in (("the cohort", cohort), ("the secret key", key_file)):
-        if is_inside(given, out / "cohort") or is_inside(given, out / "masks"):
-            raise PetveilError(
-                f"{given}: {name} cannot lie in a folder that petveil writes scans to; choose another --out"
-            )
+    check_output(out, {"the cohort": cohort, "the secret key": key_file}, defacing=True)
     # The evidence rests on the default picture, on which landmarks are found most readily.
     kept = {name: getattr(settings, name) for name in ("min_confidence", "settle_seconds", "defacing", "compute")}
     settings = Settings.model_construct(matchers=tuple(dict.fromkeys(("surface", "head", *settings.matchers))), **kept)

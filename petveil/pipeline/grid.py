@@ -109,9 +109,12 @@ class Pool:
         self.met_gaps |= _accumulate(values, start, self._sums, self._factors, self._skipped, self._limits)
         self._slices += len(slices)
 
+    @property
+    def frames(self) -> float:
+        return self._slices / self._lattice.shape[0]
+
     def result(self) -> Grid:
-        frames = self._slices / self._lattice.shape[0]
-        means = self._sums / np.float32(frames * self._factors.prod())
+        means = self._sums / np.float32(self.frames * self._factors.prod())
         steps = np.diag([*np.where(self._backwards, -self._factors, self._factors), 1.0])
         first_block = np.where(self._backwards, np.array(means.shape) - 1, 0)
         steps[:3, 3] = self._skipped + first_block * self._factors + (self._factors - 1) / 2

@@ -38,7 +38,11 @@ def deface_study(shelf: Shelf, cohort: Location, job: StudyJob, settings: Settin
     for original in originals:
         release = stored_release(shelf, job, original.result)
         if release is None or not _is_in_place(shelf, release):
-            plan = plan or plan_study(originals, whole_head=settings.defacing.extent == "head")
+            plan = plan or plan_study(
+                originals,
+                [Original(shelf.store, stray) for stray in job.strays],
+                whole_head=settings.defacing.extent == "head",
+            )
             release = _File(shelf, cohort, job, original, settings).treat(plan)
         elif release.path:
             release = replace(release, stamp=shelf.stamps([release.path])[release.path])
@@ -104,7 +108,8 @@ class _File:
         assert treatment.region
         original, layout = self.original, self.original.volume.layout
         lesions = [lesion.on(layout.lattice) for lesion in plan.lesions]
-        patch = Patch(treatment.region, layout.lattice, union(layout.lattice, lesions))
+        kept = union(layout.lattice, lesions).between(treatment.region.box(layout.lattice)[0])
+        patch = Patch(treatment.region, layout.lattice, kept)
         palettes = self._palettes(patch)
         measurements = Measurements(original, treatment.region, plan.lesions, lesions)
         changed = 0
@@ -133,7 +138,8 @@ class _File:
         box = patch.region.box(layout.lattice)
         places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region)]
         found: list[list[list[np.ndarray]]] = [[[np.zeros(0)], [np.zeros(0)]] for _ in range(layout.frames)]
-        for frame, start, stored in self.original.volume.slabs(box) if modality != "CT" else ():
+        # A CT's levels are known, unless its other frames are channels of another kind.
+        for frame, start, stored in self.original.volume.slabs(box) if modality != "CT" or layout.frames > 1 else ():
             for values, voxels in zip(found[frame], places, strict=True):
                 sampled = layout.real(stored.ravel()[voxels.within(start, len(stored))[1]])
                 values.append(sampled[np.isfinite(sampled)])

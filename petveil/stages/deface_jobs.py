@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from petveil.settings import Settings
+from petveil.stages.mask_names import marks
 from petveil.storage.cohort import Cohort
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.pseudonyms import released_paths
@@ -18,13 +20,17 @@ NO_LESION_MASK = "its study's mask was not assessed, so its lesions could not be
 
 @dataclass(frozen=True)
 class StudyJob:
-    """`paths` and `masks` say, by scan id, where a file and the mask of its region go."""
+    """`paths` and `masks` say, by scan id, where a file and the mask of its region go.
+
+    `strays` may mark its lesions: masks in no study with a scan, of this patient or below this study's folder.
+    """
 
     patient: str
     key: str
     results: list[ScanResult]
     paths: dict[str, str]
     masks: dict[str, str]
+    strays: list[ScanResult]
 
 
 def plan_jobs(
@@ -36,9 +42,18 @@ def plan_jobs(
     studies = defaultdict(list)
     for result in results:
         studies[result.scan.patient, result.scan.study].append(result)
+    strays: defaultdict[object, list[ScanResult]] = defaultdict(list)
+    for (patient, _), files in studies.items():
+        if all(map(_is_mask, files)):
+            for mask in files:
+                for owner in (patient, *PurePosixPath(mask.scan.path).parents[1:-1]):
+                    strays[owner].append(mask)
     jobs, withheld = [], []
     for (patient, _), files in studies.items():
-        lacks_mask = any(r.verdict == "unassessed" and r.scan.claimed == "label" for r in files)
+        owners = (patient, *(PurePosixPath(result.scan.path).parent for result in files))
+        filed_apart = {mask.scan.id: mask for owner in owners for mask in strays[owner]}.values()
+        lacks_mask = any(r.verdict == "unassessed" and _is_mask(r) for r in (*files, *filed_apart))
+        nearby = [stray for stray in filed_apart if stray.verdict != "unassessed"]
         usable = []
         for result in files:
             if result.verdict == "unassessed":
@@ -52,10 +67,13 @@ def plan_jobs(
         if usable:
             ids = [result.scan.id for result in usable]
             inputs = [
-                (r.scan.id, paths[r.scan.id], r.keys["head"], r.keys.get("landmarks-none"), r.verdict) for r in usable
+                (r.scan.id, paths[r.scan.id], r.keys["head"], r.keys.get("landmarks-none"), r.verdict)
+                for r in (*usable, *nearby)
             ]
             job_key = key_of(DEFACE_VERSION, settings.defacing.extent, inputs)
-            jobs.append(StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}))
+            jobs.append(
+                StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}, nearby)
+            )
     return jobs, withheld
 
 
@@ -65,6 +83,11 @@ def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release |
     if release and release.outcome == "defaced" and not (shelf.masks / job.masks[result.scan.id]).exists():
         return None
     return release
+
+
+def _is_mask(result: ScanResult) -> bool:
+    is_unread = result.verdict == "unassessed" and result.scan.claimed is None
+    return result.modality == "label" or (is_unread and marks(result.scan.path) == "lesions")
 
 
 def _mask_name(path: str) -> str:

@@ -1,32 +1,30 @@
 """Decide what becomes of each file of a study: which region it gets, if any, and which lesions are kept."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from petveil.pipeline.defacing.proof import confirm_pose, share_a_frame
+from petveil.pipeline.defacing.proof import LESIONS_COVER, confirm_pose, lesions_cover_face, share_a_frame
 from petveil.pipeline.defacing.region import Region, plan_region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.surface import HEAD_BOX, Skin
+from petveil.pipeline.faces.template import feature_rays
 from petveil.pipeline.grid import transform
+from petveil.stages.mask_names import marks
 from petveil.storage.results import ScanResult
 from petveil.storage.store import DamagedResultError, Receipt, Store
 from petveil.storage.variables import WORLD_LANDMARKS
 from petveil.storage.volume import Volume
 
-LESION_WORDS = re.compile(r"(?<![a-z])(seg(?![a-z])|[gcp]tv|labelst[rs])|lesion|tumou?r")
-ANATOMY_WORDS = re.compile(
-    r"skull|body|skin|bone|mandib|maxill|teeth|tooth|eye|lens|nose|lips|face|head(?!.?(and.?)?neck)|total"
-)
 MOST_LESION_ML = 5000
 #: A mask whose name says nothing is taken for anatomy if it marks this much of the face.
 MOST_UNNAMED_ML = 60
 MOST_LESION_VOXELS = 4_000_000
+OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
 NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file that shares its frame"
 
 
@@ -81,14 +79,14 @@ class StudyPlan:
     frames: int = 0
 
 
-def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
+def plan_study(originals: Sequence[Original], strays: Sequence[Original], *, whole_head: bool) -> StudyPlan:
     plan = StudyPlan()
     frames: list[tuple[Original, Region]] = []
     scans_in: list[tuple[Original, Region]] = []
     # The sharpest and surest face of each frame places the region for all of its files.
     for file in sorted(originals, key=_fitness, reverse=True):
         region = next((region for leader, region in frames if _shares_frame(file, leader)), None)
-        is_inner_mask = file.result.modality == "label" and any(_lies_in(file, other) for _, other in frames)
+        is_inner_mask = file.result.modality == "label" and any(_is_covered(file, other) for _, other in frames)
         if region is None and file.locates_face and not is_inner_mask:
             assert file.pose is not None
             region = plan_region(file.skin, file.pose, whole_head=whole_head)
@@ -102,8 +100,15 @@ def plan_study(originals: Sequence[Original], *, whole_head: bool) -> StudyPlan:
         if file.result.modality == "label" and frames and not file.head.facts["blank"]:
             region = next((region for scan, region in scans_in if scan.lattice.is_like(file.lattice)), frames[0][1])
             plan.treatments[file.result.scan.id] = _treat_mask(file, region, plan)
+        elif file.result.has_head:
+            plan.treatments[file.result.scan.id] = Treatment(refusal=NO_FACE)
         else:
-            plan.treatments[file.result.scan.id] = Treatment(refusal=NO_FACE if file.result.has_head else None)
+            is_suspect = not file.head.facts["blank"] and any(_has_in_view(file, region) for _, region in frames)
+            plan.treatments[file.result.scan.id] = Treatment(refusal=OUT_OF_PLACE if is_suspect else None)
+    for stray in strays:
+        if region := next((region for scan, region in scans_in if scan.lattice.is_like(stray.lattice)), None):
+            lesions = _lesions_in(stray, region)
+            plan.lesions += lesions.pieces() if lesions else []
     plan.frames = len(frames)
     return plan
 
@@ -138,20 +143,42 @@ def _lies_in(mask: Original, region: Region) -> bool:
     return mask.pose is not None and bool(np.linalg.norm(transform(mask.pose - region.pose, np.array([0, 0, 30]))) < 70)
 
 
+def _is_covered(mask: Original, region: Region) -> bool:
+    """Whether all of a mask's own face, below the eyes, lies in the region; a skull's does, a shifted body's does not."""
+    points = feature_rays().points
+    return mask.pose is not None and bool(region.holds(transform(mask.pose, points[points[:, 2] < 10])).mean() > 0.98)
+
+
+def _has_in_view(file: Original, region: Region) -> bool:
+    points = transform(region.pose, feature_rays().points[::9])
+    indices = transform(np.linalg.inv(file.lattice.affine), points)
+    return bool(((indices > 0) & (indices < file.lattice.shape)).all(1).mean() > 0.5)
+
+
 def _treat_mask(file: Original, region: Region, plan: StudyPlan) -> Treatment:
-    if file.result.has_head:
-        return Treatment(region, has_no_skin=True) if _lies_in(file, region) else Treatment(refusal=NO_FACE)
-    folder, _, name = file.result.scan.path.lower().rpartition("/")
-    name = f"{folder.rpartition('/')[2] if folder.endswith(('labelstr', 'labelsts')) else ''}/{name}"
-    says_lesion = LESION_WORDS.search(name)
-    if ANATOMY_WORDS.search(name) and not (says_lesion and says_lesion[0] != "seg"):
+    lesions = _lesions_in(file, region)
+    if lesions:
+        plan.lesions += lesions.pieces()
+    if file.result.has_head and (lesions or not _lies_in(file, region)):
+        return Treatment(refusal=NO_FACE)
+    if not lesions:
         return Treatment(region, has_no_skin=True)
-    # Of a mask too large to be lesions alone, only what lies around the head matters.
-    marked = _marked(file, None) or (says_lesion and _marked(file, region.box(file.lattice)[0]))
-    if marked and (says_lesion or region.holds(marked.points).sum() * file.lattice.voxel_ml < MOST_UNNAMED_ML):
-        plan.lesions += marked.pieces()
-        return Treatment()
-    return Treatment(region, has_no_skin=True)
+    near = lesions.between(region.box(file.lattice)[0]).points
+    return Treatment(refusal=LESIONS_COVER if lesions_cover_face(region, near, file.lattice.spacing.max()) else None)
+
+
+def _lesions_in(mask: Original, region: Region) -> Voxels | None:
+    """None for a mask of anatomy, and for one of unknown meaning that keeps clear of the face."""
+    kind, around_face = marks(mask.result.scan.path), region.box(mask.lattice)[0]
+    # A bulky tumour can pass for a head, so only a head where the study's head is rules lesions out.
+    if kind == "anatomy" or mask.locates_face or (mask.result.has_head and _lies_in(mask, region)):
+        return None
+    if kind == "lesions":
+        return _marked(mask, None) or _marked(mask, around_face)
+    marked = _marked(mask, around_face)
+    return (
+        marked if marked and 0 < region.holds(marked.points).sum() * mask.lattice.voxel_ml < MOST_UNNAMED_ML else None
+    )
 
 
 def _marked(file: Original, planes: slice | None) -> Voxels | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from petveil.errors import PetveilError
 from petveil.report.page import count_of
+from petveil.stages.review import tidy_review
 from petveil.storage import manifest
 from petveil.storage.blocks import drop_blocks
 from petveil.storage.cohort import find_cohort
@@ -14,7 +15,7 @@ from petveil.storage.files import Location, output_errors, write_file
 from petveil.storage.ledger import Ledger
 from petveil.storage.lock import exclusive
 from petveil.storage.release import Shelf
-from petveil.storage.store import Store, remove_folder
+from petveil.storage.store import Store
 from petveil.storage.weights import forget_in_training, weights_trained_on
 
 PRIVATE_TABLES = ("scans.csv", "matches.csv", "lesions.csv", "left_out.csv")
@@ -39,7 +40,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         own = [scan for scan in scans if store.alias(scan["patient"]) == alias]
         paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
         released = _withdraw_released(shelf, alias, paths)
-        remove_folder(out / "review")
+        tidy_review(out, [])
         shelf.clear_staging()
         _drop_rows(out, paths, others={scan["path"] for scan in scans} - paths)
         drop_blocks(store, lambda member: not ids.isdisjoint(member.result.split("/")))

@@ -1,12 +1,14 @@
 """Plan and draw the private contact sheets on which a person checks the verdicts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from petveil.storage.files import Location, write_file
 from petveil.storage.results import ScanResult
-from petveil.storage.store import Store, key_of, remove_folder
+from petveil.storage.store import Store, key_of
 
+SHEET_NAME = re.compile(r"index\.html|[\w-]+-\d{3,}-[0-9a-f]{8}\.png")
 PER_SHEET = 24
 #: Every file that needs a look is shown; of the others, the most doubtful.
 MOST_OF_THE_REST = 480
@@ -77,12 +79,11 @@ def sheets_of(stem: str, title: str, cells: Sequence[Cell]) -> list[Sheet]:
 
 
 def tidy_review(out: Location, sheets: Sequence[Sheet]) -> list[Sheet]:
-    """Remove the sheets that no longer stand, and give those still to be drawn."""
+    """Remove the sheets that no longer stand, but none of the user's files, and give those still to be drawn."""
     folder, names = out / "review", {sheet.name for sheet in sheets}
     present = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
-    for name in present - names:
-        stale = folder / name
-        remove_folder(stale) if stale.is_dir() else stale.unlink()
+    for name in filter(SHEET_NAME.fullmatch, present - names):
+        (folder / name).unlink()
     return [sheet for sheet in sheets if sheet.name not in present]
 
 

@@ -67,7 +67,7 @@ def audit_again(
     scope = Scope() if any(faults) else Scope(bool(facts.get("is_beyond_doubt")), region.holds_face_at)
     try:
         found = examine(source, result.modality, glance, scope).head
-    except ScanError:
+    except ScanError:  # it found no other head, and too little is left to call the scan headless
         found = None
     verdict = "face" if found and found.shows_face else "head" if result.has_head else "no_head"
     (group / "volume").remove()

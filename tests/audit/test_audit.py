@@ -157,6 +157,28 @@ def test_a_4d_pet_with_an_empty_first_frame_shows_its_face(tmp_path, out):
     assert petveil.audit(path, out)["modalities"]["PET"]["face"] == 1
 
 
+def test_a_one_hot_mask_of_a_body_shows_its_face(tmp_path, out):
+    drawn = study(props=(), spacing=(4.0, 4.0, 4.0))
+    classes = (drawn.ct > -500) * (1 + np.arange(drawn.ct.shape[2]) // 5 % 14)
+    path = save(tmp_path / "parts.nii", (classes[..., None] == np.arange(1, 15)).astype("u1"), drawn.affine)
+    assert petveil.audit(path, out)["modalities"]["label"]["face"] == 1
+
+
+def test_nothing_of_the_users_is_replaced(tmp_path, cohort, out):
+    save_study(tmp_path / "project/review", 0)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/scans.csv").write_text(f"path\n{cohort}/PETCT_0000/visit 0/SUV.nii\n")
+    for given, folder in (("project/review", "project"), ("other/scans.csv", "other"), ("in", "other")):
+        with pytest.raises(petveil.PetveilError, match="choose another --out"):
+            petveil.audit(tmp_path / given, tmp_path / folder)
+    petveil.audit(cohort, out)
+    (out / "review/notes.txt").write_text("mine")
+    petveil.forget(out, "PETCT_0000")
+    petveil.audit(cohort, out)
+    assert (out / "review/notes.txt").exists()
+    assert len(list(out.glob("review/*.png"))) == 1
+
+
 def test_nnunet_channels_follow_their_voxels(tmp_path, out):
     for patient in range(2):
         drawn = study(patient)

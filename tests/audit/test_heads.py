@@ -150,12 +150,29 @@ def test_padding_and_units_change_nothing(modality, change):
         lambda d: (d.pet - d.pet.mean()) / d.pet.std(),
         lambda d: d.pet * (ndimage.gaussian_filter(d.pet, 1.5) > 0.2),
         lambda d: (d.ct > -500) * 7,
+        lambda d: d.ct.round().clip(-200, 300) + 1024,
+        lambda d: 1 + (d.ct > -500) + (d.ct > 400),
     ],
-    ids=["windowed", "offset", "z-scored CT", "z-scored PET", "masked PET", "body mask"],
+    ids=[
+        "windowed",
+        "offset",
+        "z-scored CT",
+        "z-scored PET",
+        "masked PET",
+        "body mask",
+        "windowed and offset",
+        "air is 1",
+    ],
 )
 def test_preprocessed_scans_still_show_their_face(change):
     drawn = study(props=())
     assert miss_mm(look(change(drawn), drawn.affine).head, drawn) < 8
+
+
+def test_an_upsampled_whole_number_pet_is_no_mask():
+    drawn = study(spacing=(4.0, 4.0, 3.0))
+    found = look((drawn.pet * 3000).round().repeat(3, 0).repeat(3, 1), drawn.affine @ np.diag([1 / 3, 1 / 3, 1, 1]))
+    assert (found.modality, found.head.shows_face) == ("PET", True)
 
 
 def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
@@ -171,9 +188,11 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
     [
         (lambda d: (d.ct[45:70, 45:70, 55:80], d.affine), "skin|too small"),
         (lambda d: (np.pad(d.ct, 20, constant_values=-1000), np.eye(4)), "voxel size"),
+        (lambda d: (d.ct[:, :, ::2], d.affine @ np.diag([1, 1, 1 / 3, 1])), "voxel size|too small"),
+        (lambda d: (d.ct < -500, d.affine), "nearly all"),
         (lambda d: (np.full((50, 50, 50), np.nan), d.affine), "strange"),
     ],
-    ids=["a crop of the brain", "a lost voxel size", "all NaN"],
+    ids=["a crop of the brain", "a lost voxel size", "a lost slice spacing", "an inverted mask", "all NaN"],
 )
 def test_what_cannot_be_told_is_not_called_no_head(make, cause):
     with pytest.raises(ScanError, match=cause):

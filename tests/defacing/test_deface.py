@@ -107,6 +107,55 @@ def test_every_file_of_a_study_gets_one_region_and_lesions_are_kept(cohort, out)
     assert {row[f"{name}_change"] for row in lesions for name in ("max", "mean", "ml")} == {"0.0"}
 
 
+@pytest.mark.parametrize("name", ["p/wholebody_seg.nii", "p/mask.nii", "p/lesions_manual/GTV.nii", "p/bulky_SEG.nii"])
+def test_a_lesion_is_kept_however_its_mask_is_filed(cohort, out, name):
+    drawn = study(lesions=("cheek",), bottom="waist", width=None, spacing=(3.5, 3.5, 4.0))
+    mask = drawn.lesions.copy()
+    if "bulky" in name:
+        places = np.moveaxis(np.indices(mask.shape), 0, -1) - [mask.shape[0] // 2, mask.shape[1] // 2, 35]
+        mask[np.linalg.norm(places * [3.5, 3.5, 4] / [55, 65, 60], axis=-1) < 1] = 1
+    save(cohort / "p/pet.nii", drawn.pet, drawn.affine)
+    save(cohort / "p/ct.nii", drawn.ct, drawn.affine)
+    save(cohort / name, mask, drawn.affine)
+    petveil.deface(cohort, out)
+    assert_defaced(cohort, out, "p/pet.nii", drawn)
+
+
+def test_a_study_whose_lesions_are_unread_or_are_its_face_is_withheld_whole(cohort, out):
+    (save_study(cohort, 0) / "tumor.nrrd").write_text("NRRD0004")
+    drawn = study(1)
+    local = nib.affines.apply_affine(
+        np.linalg.inv(drawn.head_to_world) @ drawn.affine, np.moveaxis(np.indices(drawn.ct.shape), 0, -1)
+    )
+    save(
+        save_study(cohort, 1) / "seg.nii",
+        ((drawn.ct > 200) & (local[..., 1] > 45) & (local[..., 2] < 35)).astype("u1"),
+        drawn.affine,
+    )
+    assert petveil.deface(cohort, out)["outcomes"] == {"defaced": 0, "no_head": 0, "withheld": 6}
+
+
+def test_a_body_mask_in_another_frame_gets_its_own_region(cohort, out):
+    drawn = study(props=())
+    shifted = nib.affines.from_matvec(np.eye(3), [0, 55, 0]) @ drawn.affine
+    save(save_study(cohort, 0, props=()) / "body.nii", (drawn.ct > -500).astype("u1"), shifted)
+    petveil.deface(cohort, out)
+    assert_defaced(cohort, out, "PETCT_0000/visit 0/body.nii", drawn)
+
+
+def test_a_ct_and_a_pet_stacked_as_frames_are_withheld(cohort, out):
+    drawn = study()
+    save(cohort / "both.nii", np.stack([drawn.ct, drawn.pet], -1), drawn.affine)
+    assert petveil.deface(cohort, out)["outcomes"]["withheld"] == 1
+
+
+def test_an_audit_does_not_replace_the_evidence_of_a_defacing(cohort, out):
+    save_study(cohort, 0)
+    petveil.deface(cohort, out)
+    with pytest.raises(petveil.PetveilError, match="holds a defaced cohort"):
+        petveil.audit(cohort, out)
+
+
 def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out):
     folder, turned = save_study(cohort, 0), study(0, yaw=25)
     save(folder / "SUV.nii", turned.pet, turned.affine)
@@ -285,7 +334,7 @@ def test_a_crash_leaves_nothing_unproven_in_the_copy(cohort, out, monkeypatch):
 def test_an_input_is_never_overwritten(tmp_path):
     save_study(tmp_path / "cohort", 0)
     before = shared_files(tmp_path)
-    with pytest.raises(petveil.PetveilError, match="cannot lie in"):
+    with pytest.raises(petveil.PetveilError, match="cannot lie where"):
         petveil.deface(tmp_path / "cohort", tmp_path)
     (tmp_path / "list.csv").write_text("path,patient\ncohort/PETCT_0000/visit 0/SUV.nii,a\n")
     with pytest.raises(petveil.PetveilError, match="did not write"):

@@ -83,10 +83,8 @@ def level_points(region: Region) -> tuple[np.ndarray, np.ndarray]:
 def fill_levels(modality: str, air: np.ndarray, tissue: np.ndarray, usual: Levels) -> Levels:
     """One value for air and one for tissue, so that the fill has no texture to carry a shape.
 
-    For all but CT they are this frame's own, where enough of the face is in view to tell.
+    They are this frame's own where `air` and `tissue` hold enough of its values to tell, and otherwise the usual ones.
     """
-    if modality == "CT":
-        return usual
     if modality == "label":
         values, counts = np.unique(tissue, return_counts=True)
         return Levels(0, float(values[counts.argmax()]) if len(values) else 0)

@@ -10,6 +10,8 @@ from petveil.pipeline.grid import transform
 
 FEWEST_RAYS = 60
 SAME_FRAME_MM = 2.5
+MOST_UNDER_LESIONS = 0.25
+LESIONS_COVER = "the lesions of its study, which are kept, cover too much of the face"
 
 
 def confirm_pose(landmarks: np.ndarray, pose: np.ndarray) -> bool:
@@ -39,9 +41,9 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
     pose, shape = region.fixed_pose, region.shape_along(feature_rays())
     old = before.probe(region.pose, feature_rays())[0] * size_of(region.pose) / size_of(pose)
     new, met = after.probe(pose, shape, reach=14)
-    excused = _near(shape.directions, transform(np.linalg.inv(pose), kept) - CENTRE, voxel_mm)
-    if excused.mean() > 0.25:
-        return "its lesions, which are kept, cover too much of the face"
+    excused = _through_lesions(region, kept, voxel_mm)
+    if excused.mean() > MOST_UNDER_LESIONS:
+        return LESIONS_COVER
     was_seen = np.isfinite(old) & ~excused
     # The old skin is gone once the air upon it is filled, and a blurred skin is placed only to within its blur.
     old_points = transform(pose, CENTRE + shape.directions[was_seen] * (old[was_seen, None] + 2))
@@ -61,10 +63,15 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
     return None
 
 
-def _near(directions: np.ndarray, points: np.ndarray, voxel_mm: float) -> np.ndarray:
-    """Which rays pass within a voxel and some blur of any point that is near the skin."""
+def lesions_cover_face(region: Region, kept: np.ndarray, voxel_mm: float) -> bool:
+    return bool(_through_lesions(region, kept, voxel_mm).mean() > MOST_UNDER_LESIONS)
+
+
+def _through_lesions(region: Region, kept: np.ndarray, voxel_mm: float) -> np.ndarray:
+    """Which of the face's rays pass within a voxel and some blur of a kept point that is near the skin."""
+    points, directions = transform(np.linalg.inv(region.fixed_pose), kept) - CENTRE, feature_rays().directions
     distances = np.linalg.norm(points, axis=1)
-    shallow = (distances > 80) & (distances < 160)
+    shallow = (distances > 70) & (distances < 160)
     toward = np.unique((points[shallow] / distances[shallow, None] * 50).round(), axis=0)
     closest = (directions @ (toward / np.linalg.norm(toward, axis=1, keepdims=True)).T).max(1, initial=-1)
     return closest > np.cos((voxel_mm + 3) / 100)

@@ -73,6 +73,9 @@ class Voxels:
         first, last = np.searchsorted(self.indices, [start * plane, (start + depth) * plane])
         return slice(first, last), self.indices[first:last] - start * plane
 
+    def between(self, planes: slice) -> "Voxels":
+        return Voxels(self.lattice, self.indices[self.within(planes.start, planes.stop - planes.start)[0]])
+
     def _places(self) -> np.ndarray:
         return np.stack(np.unravel_index(self.indices, self.lattice.shape), 1)
 

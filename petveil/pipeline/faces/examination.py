@@ -31,7 +31,9 @@ class Source:
         pool = Pool(self.lattice.cropped(box) if box else self.lattice, size_mm, window=window, fill=fill)
         for start, values in self.read(box):
             pool.add(start, values)
-        return pool.result()
+        pooled = pool.result()
+        # A mask's frames are its classes, and a mean over many would fade each one away.
+        return Grid((pooled.values * np.float32(pool.frames)).clip(0, 1), pooled.affine) if window == (0, 1) else pooled
 
     def skin(self, around: np.ndarray, modality: str, levels: Levels, sigma_mm: float | None = None) -> Skin:
         """Values far above soft tissue are clipped, or bone and brain would push the skin outwards."""
@@ -103,14 +105,15 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
                 head, levels = found, other
     if doubt and not head:
         raise doubt
-    if head is None and np.allclose(source.lattice.spacing, 1):
+    if head is None and np.isclose(source.lattice.spacing, 1).any():
         _check_other_voxel_sizes(source, modality, levels)
     return Examination(modality, levels, overview, head)
 
 
 def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels) -> None:
-    """Voxels of exactly 1 mm are also what a file says when its true size was lost."""
-    for spacing in USUAL_SPACINGS:
+    """A voxel size of exactly 1 mm is also what a file says when its true size was lost."""
+    is_one = np.isclose(source.lattice.spacing, 1)
+    for spacing in USUAL_SPACINGS if is_one.all() else [np.where(is_one, mm, 1) for mm in (2, 3, 4, 5)]:
         other = Source(Lattice(source.lattice.shape, source.lattice.affine * [*spacing, 1]), source.read)
         if other.lattice.extent.max() > 2200 or other.lattice.extent[1:].max() > 900:
             continue
@@ -148,7 +151,9 @@ def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:
 
 
 def _is_binary(glance: Glance, overview: Grid) -> bool:
-    return bool(overview.values.max() <= 1 and all(np.nanmax(rows, initial=0) <= 1 for rows in glance.rows))
+    return glance.pool.frames == 1 and bool(
+        overview.values.max() <= 1 and all(np.nanmax(rows, initial=0) <= 1 for rows in glance.rows)
+    )
 
 
 def _is_blank(source: Source) -> bool:

@@ -154,6 +154,8 @@ def _check_enough_is_shown(overview: Grid, search: Search, modality: str) -> Non
         # A mask of a few small blobs outlines nothing; one that fills a small view may be a crop of anything.
         if filled.mean() < 0.2:
             return
+        if filled.mean() > 0.7:
+            raise ScanError("it marks nearly all of its view, so what it leaves out could be a face; look at it")
     elif filled.sum() > 0.9 * np.count_nonzero(overview.values) and (modality == "CT" or filled.mean() > 0.5):
         raise ScanError("it shows next to no skin, so it may be a crop from inside a head; look at it")
     elif filled.sum() * overview.lattice.voxel_ml < 100:

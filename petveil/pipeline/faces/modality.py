@@ -32,9 +32,7 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: 
         return claimed or "unknown"
     if _is_in_hounsfield_units(values, overview.values):
         return "CT"
-    filled = rows[:, 1:] != 0
-    steady = (rows[:, 1:] == rows[:, :-1])[filled]
-    if whole and values.min(initial=0) >= 0 and (len(np.unique(values)) <= 2 or steady.mean() > 0.6):
+    if whole and _is_a_mask(rows, values, overview.values):
         return "label"
     if claimed in ("PET", "MR"):
         return claimed
@@ -47,6 +45,17 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: 
     if hot or (not whole and (finest_mm > 1.9 or claimed == "CT")):
         return "PET"
     return "MR" if whole and claimed is None else "unknown"
+
+
+def _is_a_mask(rows: np.ndarray, values: np.ndarray, means: np.ndarray) -> bool:
+    """Few values, in runs, on a background of zero. A windowed or upsampled scan has runs too."""
+    marks = np.unique(values[values != 0])
+    if len(marks) > 255 or marks.min(initial=0) < 0:
+        return False
+    if len(marks) <= 1:
+        return True
+    steady = (rows[:, 1:] == rows[:, :-1])[rows[:, 1:] != 0]
+    return bool(steady.mean() > 0.6 and (means == 0).mean() > 0.3)
 
 
 def _is_in_hounsfield_units(values: np.ndarray, means: np.ndarray) -> bool:
@@ -77,11 +86,13 @@ def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
     litre = min(int(1000 / sparse.lattice.voxel_ml), sparse.values.size // 8)
     ordered = np.sort(sparse.smoothed(3).values, axis=None)
     bright, zero = float(ordered[-1 - litre]), float(ordered[ordered.size // 100])
-    zero = zero if abs(zero) > 0.05 * bright and zero < 0.3 * bright else 0.0
-    low, high = _rim(sparse.values - np.float32(zero))
+    is_flat = zero < bright and ordered[ordered.size // 8] - zero < 1e-3 * (bright - zero)
+    zero = zero if is_flat or (abs(zero) > 0.05 * bright and zero < 0.3 * bright) else 0.0
+    above = sparse.values - np.float32(zero)
+    low, high = _rim(np.where(np.abs(above) < 1e-4 * abs(zero), 0, above))
     faint = zero + (bright - zero) / 60
     clear = max(faint, zero + max(3 * high, high + 6 * (high - low)))
-    found = [_settle(ordered, zero, clear if clear < 0.7 * bright else faint)]  # a crop's rim is tissue
+    found = [_settle(ordered, zero, clear if clear - zero < 0.7 * (bright - zero) else faint)]  # a crop's rim is tissue
     for start in (faint, zero + 2.5 * (found[0] - zero)):
         tissue = _settle(ordered, zero, start)
         if start < bright and all(not 0.55 < (tissue - zero) / (other - zero + 1e-30) < 1.8 for other in found):
