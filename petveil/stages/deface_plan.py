@@ -132,9 +132,8 @@ def _shares_frame(file: Original, leader: Original) -> bool:
         return False
     if file.pose is not None and file.locates_face:
         gap = pose_gap(file.pose, leader.pose)
-        if gap < 2 or gap > 25:
-            return gap < 2
-        return share_a_frame(leader.skin, file.skin, leader.pose)
+        if gap < 12:
+            return gap < 2 or share_a_frame(leader.skin, file.skin, leader.pose)
     return share_a_frame(leader.skin, file.skin_around(leader.pose), leader.pose)
 
 
@@ -144,7 +143,7 @@ def _lies_in(mask: Original, region: Region) -> bool:
 
 
 def _is_covered(mask: Original, region: Region) -> bool:
-    """Whether all of a mask's own face, below the eyes, lies in the region; a skull's does, a shifted body's does not."""
+    """Whether a mask's own face, below the eyes, lies in the region; a skull's does, a shifted body's does not."""
     points = feature_rays().points
     return mask.pose is not None and bool(region.holds(transform(mask.pose, points[points[:, 2] < 10])).mean() > 0.98)
 

@@ -64,7 +64,7 @@ def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:
 
 def picture_panels(result: ScanResult, group: str) -> tuple[Panel, ...]:
     landmarks = f"{group}/landmarks-none" if "none" in result.confidence else None
-    face = (Panel(f"{group}/picture", "pixels", landmarks),) if "picture" in result.keys else ()
+    face: tuple[Panel, ...] = (Panel(f"{group}/picture", "pixels", landmarks),) if "picture" in result.keys else ()
     if "landmarks-default" in result.keys:  # another rendering can be blank, and verdicts are checked on this one
         face = (Panel(f"{group}/picture", "default_pixels"), *face)
     return (*face, Panel(f"{group}/head", "silhouettes"))

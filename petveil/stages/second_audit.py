@@ -11,6 +11,7 @@ from petveil.pipeline.defacing.proof import fault_in
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import examine, silhouettes
 from petveil.pipeline.faces.head import Scope
+from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.grid import transform
 from petveil.settings import Settings
@@ -43,7 +44,8 @@ def audit_again(
     stored, glance = ingest(group / "volume", staged, {}, also=measurements.after.add)
     volume = Volume.of(group / "volume", stored)
     source = volume.source()
-    pose = original.pose if original.pose is not None and original.locates_face else region.pose
+    is_own = original.pose is not None and original.locates_face and pose_gap(original.pose, region.pose) < 12
+    pose = original.pose if original.pose is not None and is_own else region.pose
     before = original.skin if pose is original.pose else original.skin_around(pose)
     after = replace(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels), level=before.level)
     faults = [

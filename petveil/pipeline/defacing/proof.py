@@ -50,8 +50,9 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
     if was_seen.sum() < FEWEST_RAYS:
         return "too little of its face could be measured to prove that it is gone"
     held = region.holds(old_points)
-    # In a PET, cold bone can put the brow's apparent skin within the braincase.
-    if held.mean() < 0.8 or (~held & (feature_rays().points[was_seen, 2] < 24)).mean() > 0.02:
+    # Brow and temples border the braincase, and in a PET cold bone can put their apparent skin within it.
+    x, _, z = feature_rays().points[was_seen].T
+    if held.mean() < 0.8 or (~held & (z < np.where(np.abs(x) < 48, 24, -15))).mean() > 0.02:
         return "part of its face lies outside the region that can be replaced"
     checked = (met != OUT_OF_VIEW) & ~excused & region.holds(transform(pose, shape.points))
     on_shape = np.abs(new - shape.radii) < max(1.5, 0.6 * voxel_mm)
