@@ -130,7 +130,7 @@ def test_a_missing_torch_names_the_install_command():
     script = "import sys; sys.modules['torch'] = None; import petveil.pipeline.denoising.training"
     message = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr.splitlines()[-1]
     assert "PetveilError" in message
-    assert "pip install 'petveil[deep]'" in message
+    assert "pip install torch safetensors" in message
 
 
 def tensor(pictures):

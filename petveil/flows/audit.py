@@ -34,7 +34,9 @@ Summary = dict[str, Any]
 def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
     is_deep = "deep" in settings.denoise
     if is_deep and not settings.compute.scheduler and not (find_spec("torch") and find_spec("safetensors")):
-        raise PetveilError("the deep denoiser needs torch: pip install 'petveil[deep]', or give --denoise none,classic")
+        raise PetveilError(
+            "the deep denoiser needs torch: pip install torch safetensors, or give --denoise none,classic"
+        )
     check_output(out, {"the cohort": cohort}, defacing=False)
     with open_run("audit", cohort, out, settings) as run:
         # What the user named is checked before any scan is worked on.

@@ -7,7 +7,7 @@ try:
     import torch
 except ModuleNotFoundError as error:
     raise PetveilError(
-        f"The deep denoiser needs {error.name}, which is not installed. Run: pip install 'petveil[deep]'"
+        f"The deep denoiser needs {error.name}, which is not installed. Run: pip install torch safetensors"
     ) from error
 
 __all__ = ["safetensors", "torch"]
