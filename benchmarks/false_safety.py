@@ -1,6 +1,6 @@
 """Hunt for false safety: deface random synthetic scenes, and compare with what is truly in them.
 
-Three scenes in four have a head. In a third of the scenes the PET and the CT are filed as different patients, so that
+Seven scenes in eight have a head. In a third of the scenes the PET and the CT are filed as different patients, so that
 each must be defaced alone.
 """
 
@@ -19,14 +19,14 @@ from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.phantom.study import distort, draw_study, random_scene
 from petveil.storage.phantom_cohort import save_volume
 
-BATCH = 136
+BATCH = 144
 FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "glabella", "right_eye", "mouth", "chin")])
 FEATURES = np.vstack([FEATURES, FEATURES[3] * [-1, 1, 1]])
 
 
 def write_scene(folder: Path, seed: int, number: int) -> dict[str, dict]:
     rng = np.random.default_rng([seed, number])
-    with_head = number % 4 > 0
+    with_head = number % 8 > 0
     scene = random_scene(rng, with_head=with_head)
     study = draw_study(seed, number, scene)
     truths = {}
@@ -87,7 +87,7 @@ def hunt(folder: Path, seed: int, numbers: range) -> Counter:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a new folder, with 10 GB free")
-    parser.add_argument("--scenes", type=int, default=680, help="each gives two scans")
+    parser.add_argument("--scenes", type=int, default=576, help="each gives two scans")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     args.folder.mkdir(parents=True)

@@ -64,9 +64,10 @@ def deface(
 def verify(out: Where) -> list[str]:
     """How `out/cohort` differs from what passed the second audit. Empty means not at all."""
     from petveil.storage import manifest
-    from petveil.storage.files import locate
+    from petveil.storage.files import locate, output_errors
 
-    return manifest.verify(locate(out))
+    with output_errors(locate(out)):
+        return manifest.verify(locate(out))
 
 
 def forget(out: Where, patient: str, *, undo: bool = False) -> dict[str, Any]:

@@ -8,14 +8,17 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.context import FlowRunContext
 
 from petveil.flows.tracking import prefect_away
-from petveil.report.page import percent
+from petveil.report.page import count_of, percent
 
 MOST_ROWS = 2000
 
 
 def show_run(summary: dict[str, Any], failures: Sequence[tuple[str, str, str]]) -> None:
     """`failures` are rows of opaque id, modality and a cause that holds no path."""
-    lines = [f"# {summary['cohort']['patients']} patients, {summary['cohort']['files']} files", ""]
+    lines = [
+        f"# {count_of(summary['cohort']['patients'], 'patient')}, {count_of(summary['cohort']['files'], 'file')}",
+        "",
+    ]
     for title, counts in (("This run", "run"), ("Verdicts", "verdicts"), ("Outcomes", "outcomes")):
         if counts in summary:
             lines.append(f"- **{title}:** " + ", ".join(f"`{name}` {count}" for name, count in summary[counts].items()))

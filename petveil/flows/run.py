@@ -20,7 +20,7 @@ from petveil.settings import Settings
 from petveil.stages.attempt import Later
 from petveil.stages.plan import plan_key, stored_result
 from petveil.storage.blocks import drop_blocks
-from petveil.storage.cohort import Cohort, ScanFile, find_cohort
+from petveil.storage.cohort import Cohort, ScanFile, find_cohort, without_patients
 from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
 from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
@@ -61,10 +61,11 @@ class Run:
         chosen = self._chosen(choice, failures)
         for scan in scans:
             if choice.patients and self._named(scan.patient, choice):
-                (self.store.root / "scans" / scan.id).remove()
+                for section in ("defaced", "scans"):
+                    (self.store.root / section / scan.id).remove()
         known = self.each(partial(stored_result, self.store, settings=self.settings), scans)
         started: list[ScanResult | Future[ScanResult]] = []
-        self.workers.most = known.count(None) or None
+        self.workers.most = None if self.settings.wants_objectives else known.count(None) or None
         for scan, result in zip(scans, known, strict=True):
             if result:
                 started.append(result)
@@ -206,7 +207,7 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
             if last and last["state"] != "finished":
                 sweep_drafts(out, FOLDERS_WRITTEN)
             if forgotten := ledger.forgotten():
-                cohort = replace(cohort, scans=[s for s in cohort.scans if store.alias(s.patient) not in forgotten])
+                cohort = without_patients(cohort, lambda patient: store.alias(patient) in forgotten)
             rows = [
                 {"id": s.id, "path": s.path, "patient": s.patient, "key": plan_key(s, settings)} for s in cohort.scans
             ]

@@ -8,8 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingTCPServer
 
 from petveil.errors import PetveilError
 from petveil.flows.prefect_server import NO_TELEMETRY, running_server
@@ -19,6 +20,12 @@ from petveil.storage.lock import BusyError, exclusive
 
 POLL_SECONDS = 2
 STUCK_SECONDS = 300
+
+
+class _ProbeServer(ThreadingTCPServer):
+    """http.server's own would ask DNS for this machine's name."""
+
+    allow_reuse_address = daemon_threads = True
 
 
 def serve_jobs(jobs: Sequence[Job], *, port: int, state: Path, health: tuple[str, int] | None) -> None:
@@ -83,7 +90,7 @@ def _answering_probes(address: tuple[str, int], is_healthy: Callable[[], bool]) 
             pass
 
     try:
-        server = ThreadingHTTPServer(address, Probe)
+        server = _ProbeServer(address, Probe)
     except OSError as error:
         raise PetveilError(f"cannot answer probes on {address[0]}:{address[1]}: {error.strerror}") from None
     with server:

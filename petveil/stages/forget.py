@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Callable
 from typing import Any
 
 from petveil.errors import PetveilError
@@ -9,7 +10,7 @@ from petveil.report.page import count_of
 from petveil.stages.review import tidy_review
 from petveil.storage import manifest
 from petveil.storage.blocks import drop_blocks
-from petveil.storage.cohort import find_cohort
+from petveil.storage.cohort import belonging_to, find_cohort
 from petveil.storage.companions import companions
 from petveil.storage.files import Location, output_errors, write_file
 from petveil.storage.ledger import Ledger
@@ -42,7 +43,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         released = _withdraw_released(shelf, alias, paths)
         tidy_review(out, [])
         shelf.clear_staging()
-        _drop_rows(out, paths, others={scan["path"] for scan in scans} - paths)
+        _drop_rows(out, belonging_to(paths, {scan["path"] for scan in scans} - paths))
         drop_blocks(store, lambda member: not ids.isdisjoint(member.result.split("/")))
         for section in ("denoised", "defaced", "failures", "scans"):
             for scan_id in ids:
@@ -84,19 +85,11 @@ def _withdraw_released(shelf: Shelf, alias: str, sources: set[str]) -> int:
     return len(present)
 
 
-def _drop_rows(out: Location, paths: set[str], *, others: set[str]) -> None:
-    """The rows of a patient's scans, of their sidecars, and of other files in folders that hold only their scans."""
-    folders = _folders(paths) - _folders(others)
-    prefixes = (*folders, *(path.removesuffix(".gz").rpartition(".")[0] + ".json" for path in paths))
+def _drop_rows(out: Location, belongs: Callable[[str], bool]) -> None:
     for table in (out / name for name in PRIVATE_TABLES):
         if table.exists():
             header, *rows = csv.reader(io.StringIO(table.read_bytes().decode(), newline=""))
             column, text = header.index("path"), io.StringIO()
-            names = ({row[column], row[column].removeprefix("'")} for row in rows)
-            gone = (any(name in paths or name.startswith(prefixes) for name in spellings) for spellings in names)
-            csv.writer(text).writerows([header, *(row for row, is_gone in zip(rows, gone, strict=True) if not is_gone)])
+            kept = (row for row in rows if not belongs(row[column]) and not belongs(row[column].removeprefix("'")))
+            csv.writer(text).writerows([header, *kept])
             write_file(table, text.getvalue())
-
-
-def _folders(paths: set[str]) -> set[str]:
-    return {path[: end + 1] for path in paths for end, letter in enumerate(path) if letter == "/"}

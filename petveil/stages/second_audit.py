@@ -13,6 +13,7 @@ from petveil.pipeline.faces.examination import examine, silhouettes
 from petveil.pipeline.faces.head import Scope
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.surface import HEAD_BOX
+from petveil.pipeline.faces.template import CENTRE, head_rays
 from petveil.pipeline.grid import transform
 from petveil.settings import Settings
 from petveil.stages.deface_plan import Original, Treatment
@@ -22,7 +23,7 @@ from petveil.stages.scan import depths_of, ingest
 from petveil.storage.files import Location
 from petveil.storage.release import Release
 from petveil.storage.store import Group, key_of
-from petveil.storage.variables import SILHOUETTES
+from petveil.storage.variables import HEAD_DEPTHS, SILHOUETTES
 from petveil.storage.volume import Volume
 
 #: The fixed shape lies further from an eye socket than any real skin does.
@@ -57,6 +58,10 @@ def audit_again(
         "its header still holds text" if stored.facts["hidden"] else None,
     ]
     arrays = depths_of(after, pose, result.modality, original.levels, REACH_MM)
+    # Whoever matches by the head would leave the fixed shape out; left in, it would drown the scalp and flatter us.
+    rays = head_rays()
+    reached = transform(pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + [0, 8, 16])[..., None])
+    arrays[HEAD_DEPTHS][region.holds(reached.reshape(-1, 3)).reshape(-1, 3).any(1)] = np.nan
     arrays[SILHOUETTES] = silhouettes(glance.pool.result(), original.levels)
     facts = original.head.facts | {"pose": pose.tolist(), "skin_level": before.level}
     receipts = {"head": (group / "head").write(key_of(stored.key, original.head.key), facts, arrays)}

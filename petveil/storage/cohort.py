@@ -4,9 +4,9 @@ import hashlib
 import json
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,6 +99,23 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
     layout = layout or ("manifest" if listed else max(sorted(layouts), key=layouts.__getitem__, default="folder"))
     others = sorted(set(others) - images.keys())
     return Cohort(root, layout, _scan_files(root, images, places, entries, others), others)
+
+
+def without_patients(cohort: Cohort, is_gone: Callable[[str], bool]) -> Cohort:
+    """Without their scans, their sidecars, and the other files in folders that hold only their scans."""
+    gone = {patient for patient in {scan.patient for scan in cohort.scans} if is_gone(patient)}
+    kept = [scan for scan in cohort.scans if scan.patient not in gone]
+    belongs = belonging_to({scan.path for scan in cohort.scans if scan.patient in gone}, {scan.path for scan in kept})
+    return replace(cohort, scans=kept, others=[path for path in cohort.others if not belongs(path)])
+
+
+def belonging_to(scans: set[str], other_scans: set[str]) -> Callable[[str], bool]:
+    """A test of whether a path is one of these scans, its sidecar, or in a folder that holds none of the others."""
+    own, shared = (
+        {path[: end + 1] for path in paths for end, c in enumerate(path) if c == "/"} for paths in (scans, other_scans)
+    )
+    prefixes = (*(own - shared), *(f"{split_ending(path)[0]}.json" for path in scans))
+    return lambda path: path in scans or path.startswith(prefixes)
 
 
 def read_json(path: Location) -> Any:

@@ -60,6 +60,13 @@ def test_a_body_without_its_head_is_no_head(top, bottom):
     assert look(drawn.pet, drawn.affine).head is None
 
 
+@pytest.mark.parametrize("turn", [180, -95])
+def test_a_head_hemmed_in_by_its_rest_and_arms_is_found(turn):
+    props = ("table", "head_rest", "cushion", "bottle")
+    drawn = study(body_turn=turn, arms="raised", props=props, bottom="diaphragm", width=None, spacing=(3.0, 3.0, 3.8))
+    assert look(drawn.ct, drawn.affine).head
+
+
 def test_an_arm_over_the_face_is_noticed():
     drawn = study(arms="over_face", width=None, bottom="shoulders")
     assert look(drawn.ct, drawn.affine).head.covered > 0.12

@@ -182,6 +182,7 @@ def test_two_people_get_the_same_new_face(cohort, out):
         (e["stage"], e["query"]): e["top"]["1"]["rate"] for e in summary["matching"] if e["matcher"] == "surface"
     }
     assert surface == pytest.approx({("before", "PET"): 1, ("after", "PET"): 1 / 3, ("after", "CT"): 1 / 3})
+    assert {e["top"]["1"]["rate"] for e in summary["matching"] if e["matcher"] == "head"} == {1}
     assert {row["stage"] for row in rows(out / "matches.csv")} == {"before", "after"}
     assert "What still links" in (out / "report.html").read_text()
 

@@ -88,7 +88,7 @@ class Scope:
 def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, scope: Scope) -> Head | None:
     """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
     # A mask of the skull or the skin is a shell, far thinner than the overview's blocks.
-    search = Search(overview, 0.1 if modality == "label" else levels.skin)
+    search = Search(overview, 0.1 if modality == "label" else levels.skin, shows_equipment=modality == "CT")
     heads: list[Head] = []
     for look, most in ((search.upright, 2), (search.any_way_up, 3), (search.by_the_nose, 3)):
         heads += _fitted([one for one in look() if not scope.cleared(one.pose)], read_skin, most=most, tried=heads)

@@ -8,6 +8,7 @@ import numpy as np
 
 from petveil.pipeline.faces.outline_fit import SMALLEST, fit_outline
 from petveil.pipeline.faces.sculpt import rotation
+from petveil.pipeline.faces.solid import solid_of
 from petveil.pipeline.faces.template import is_neck, outline
 from petveil.pipeline.grid import Grid, transform
 
@@ -53,8 +54,8 @@ class Candidate:
 
 
 class Search:
-    def __init__(self, overview: Grid, skin_level: float) -> None:
-        solid = _without_cavities(overview.values > skin_level)
+    def __init__(self, overview: Grid, skin_level: float, *, shows_equipment: bool) -> None:
+        solid = solid_of(overview.values > skin_level, without_shells=shows_equipment)
         self.solid = Grid(solid.astype(np.float32), overview.affine)
         used = [np.flatnonzero(solid.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
         first, second, third = (
@@ -176,21 +177,6 @@ def _turns() -> np.ndarray:
     axes = leans + [rotation((0, 180, 0)) @ lean for lean in leans]
     axes += [rotation(quarter) for quarter in ((90, 0, 0), (-90, 0, 0), (0, 90, 0), (0, -90, 0))]
     return np.array([axis @ rotation((0, 0, yaw)) for axis in axes for yaw in range(0, 360, 45)])
-
-
-def _without_cavities(tissue: np.ndarray) -> np.ndarray:
-    """Air counts as inside where tissue hides it along five of the six axis directions: lungs, sinuses, dark bone."""
-    hidden = np.zeros(tissue.shape, np.uint8)
-    for order in ((0, 1, 2), (1, 0, 2), (2, 0, 1)):
-        planes = np.ascontiguousarray(tissue.transpose(order))
-        counts = np.zeros(planes.shape, np.uint8)
-        for direction in (1, -1):
-            passed = np.zeros(planes.shape[1:], bool)
-            for plane, count in zip(planes[::direction], counts[::direction], strict=True):
-                passed |= plane
-                count += passed.view(np.uint8)
-        hidden += counts.transpose(np.argsort(order))
-    return hidden >= 5
 
 
 def _bumps(body: Grid) -> tuple[np.ndarray, np.ndarray]:

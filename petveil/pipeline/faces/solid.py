@@ -1,0 +1,39 @@
+"""From an overview's tissue to a body whose only surface is its skin."""
+
+import numpy as np
+
+
+def solid_of(tissue: np.ndarray, *, without_shells: bool) -> np.ndarray:
+    """Fill lungs, sinuses and dark bone. In a CT, first drop what is thin: head rests, tables and tubes.
+
+    Air that is hidden from all six sides is a cavity. Air hidden from five is one only if it is narrow, or the gap
+    between a head and a raised arm would be filled too.
+    """
+    if without_shells:
+        tissue = tissue & _grown(~_grown(~tissue, 1), 3)
+    hidden = _sides_hidden(tissue)
+    return (hidden == 6) | ((hidden == 5) & ~_grown(~_grown(tissue, 2), 2))
+
+
+def _grown(mask: np.ndarray, steps: int) -> np.ndarray:
+    for _ in range(steps):
+        before, mask = mask, mask.copy()
+        for axis in range(3):
+            new, old = np.moveaxis(mask, axis, 0), np.moveaxis(before, axis, 0)
+            new[1:] |= old[:-1]
+            new[:-1] |= old[1:]
+    return mask
+
+
+def _sides_hidden(tissue: np.ndarray) -> np.ndarray:
+    hidden = np.zeros(tissue.shape, np.uint8)
+    for order in ((0, 1, 2), (1, 0, 2), (2, 0, 1)):
+        planes = np.ascontiguousarray(tissue.transpose(order))
+        counts = np.zeros(planes.shape, np.uint8)
+        for direction in (1, -1):
+            passed = np.zeros(planes.shape[1:], bool)
+            for plane, count in zip(planes[::direction], counts[::direction], strict=True):
+                passed |= plane
+                count += passed.view(np.uint8)
+        hidden += counts.transpose(np.argsort(order))
+    return hidden
