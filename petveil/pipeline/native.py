@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 from types import ModuleType
 
 from petveil.errors import PetveilError
@@ -17,9 +18,17 @@ DEBIAN_PACKAGES = {
     "libusb-1.0.so": "libusb-1.0-0",
     "libudev.so": "libudev1",
 }
+#: The pinned releases import these at once, for viewers and plots that we never open. That is two seconds a worker.
+UNUSED = {"open3d": ("open3d.ml", "open3d.visualization"), "mediapipe": ("matplotlib.pyplot",)}
 
 
 def load_native(name: str) -> ModuleType:
+    if name in sys.modules:
+        return sys.modules[name]
+    blanks = {
+        unused: ModuleType(unused) for unused in UNUSED.get(name.partition(".")[0], ()) if unused not in sys.modules
+    }
+    sys.modules.update(blanks)
     try:
         return importlib.import_module(name)
     except (ImportError, OSError) as error:
@@ -27,3 +36,6 @@ def load_native(name: str) -> ModuleType:
         package = DEBIAN_PACKAGES.get(missing[0]) if missing else None
         advice = f"; on Debian or Ubuntu, run: sudo apt-get install {package}" if package else ""
         raise PetveilError(f"cannot load {name}: {error}{advice}") from None
+    finally:
+        for unused in blanks:
+            del sys.modules[unused]
