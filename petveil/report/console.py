@@ -27,6 +27,10 @@ def summary_text(summary: dict[str, Any], out: str) -> str:
                 f"{heading}: {percent(first['rate'])} of {best.get('query', 'PET')}s find their own CT first, among "
                 f"{best['gallery']:,} ({best['matcher']} matcher; chance {percent(first['chance'])})"
             )
+    if linked := strongest([e for e in summary["matching"] if e.get("stage") == "after" and e["matcher"] == "head"]):
+        lines.append(
+            f"Still linked by the rest of the head: {percent(linked['top']['1']['rate'])} of {linked['query']}s"
+        )
     if summary["no_matching"]:
         lines.append(f"No matching. {summary['no_matching']}")
     if summary["verdicts"]["unassessed"] or summary.get("outcomes", {}).get("withheld"):
