@@ -156,8 +156,9 @@ def test_an_audit_does_not_replace_the_evidence_of_a_defacing(cohort, out):
         petveil.audit(cohort, out)
 
 
-def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out):
-    folder, turned = save_study(cohort, 0), study(0, yaw=25)
+@pytest.mark.parametrize("move", [{"yaw": 25}, {"pitch": 5}], ids=str)
+def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out, move):
+    folder, turned = save_study(cohort, 0), study(0, **move)
     save(folder / "SUV.nii", turned.pet, turned.affine)
     assert petveil.deface(cohort, out)["changes"]["studies_with_several_frames"] == 1
     assert_defaced(cohort, out, "PETCT_0000/visit 0/SUV.nii", turned)

@@ -4,7 +4,7 @@ import numpy as np
 
 from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.faces.sculpt import ANATOMY
-from petveil.pipeline.faces.surface import OUT_OF_VIEW, Skin, size_of
+from petveil.pipeline.faces.surface import OUT_OF_VIEW, Skin, motions, size_of, slant
 from petveil.pipeline.faces.template import CENTRE, feature_rays, head_rays, joined
 from petveil.pipeline.grid import transform
 
@@ -25,10 +25,19 @@ def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
     """Whether the two skins lie together around the head at this pose, but for an even difference of level."""
     rays = joined(head_rays(), feature_rays()[::2])
     one, other = (skin.probe(pose, rays)[0] for skin in (first, second))
-    gaps = (one - other)[np.isfinite(one - other)]
-    if len(gaps) < max(2 * FEWEST_RAYS, 0.6 * min(np.isfinite(one).sum(), np.isfinite(other).sum())):
+    both = np.isfinite(one - other)
+    if both.sum() < max(2 * FEWEST_RAYS, 0.6 * min(np.isfinite(one).sum(), np.isfinite(other).sum())):
         return False
-    return bool(abs(np.median(gaps)) < 2 * SAME_FRAME_MM and np.median(np.abs(gaps - np.median(gaps))) < SAME_FRAME_MM)
+    rays, gaps = rays[both], (one - other)[both]
+    level = np.median(gaps)
+    if abs(level) > 2 * SAME_FRAME_MM or np.median(np.abs(gaps - level)) > SAME_FRAME_MM:
+        return False
+    # A round head slides along itself, so small gaps can still mean a large move. Fit that move.
+    basis = np.hstack([motions(rays)[:, :6], np.ones((len(gaps), 1))])
+    weighted = basis.T / (1 + ((gaps - level) / 6) ** 2) ** 2
+    move = np.linalg.solve(weighted @ basis + 5 * np.eye(7), weighted @ (gaps * slant(rays)))
+    face = feature_rays().points[::20] - CENTRE
+    return bool(np.linalg.norm(move[:3] + np.cross(move[3:6] / 100, face), axis=1).mean() < 2 * SAME_FRAME_MM)
 
 
 def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_mm: float) -> str | None:
