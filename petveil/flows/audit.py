@@ -24,7 +24,7 @@ from petveil.stages.summary import audit_summary, run_counts, scan_rows
 from petveil.storage.exclusions import read_exclusions
 from petveil.storage.files import Location, locate, write_csv, write_file, write_json
 from petveil.storage.ledger import Ledger
-from petveil.storage.output_folder import check_output
+from petveil.storage.output_folder import check_output, keep_defacing_report
 from petveil.storage.photos import find_photos
 from petveil.storage.results import SCAN_COLUMNS, ScanResult, representatives
 
@@ -46,6 +46,7 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
         if settings.exclusions.file:
             forgotten = Ledger(run.store).forgotten()
             listed = read_exclusions(locate(settings.exclusions.file), run.cohort.scans, run.store.alias, forgotten)
+        keep_defacing_report(out)
         started = run.start_scans(choice)
         jobs = futures_in(started)
 

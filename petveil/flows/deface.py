@@ -24,7 +24,7 @@ from petveil.storage.files import Location, is_inside, locate, write_csv
 from petveil.storage.ledger import Ledger
 from petveil.storage.manifest import NAME as MANIFEST
 from petveil.storage.manifest import write_manifest
-from petveil.storage.output_folder import check_output
+from petveil.storage.output_folder import check_output, drop_kept_report
 from petveil.storage.pseudonyms import load_key
 from petveil.storage.release import LESION_COLUMNS, RELEASE_COLUMNS, Release, Shelf
 from petveil.storage.results import SCAN_COLUMNS, ScanResult
@@ -158,6 +158,7 @@ def _report(run: Run, results: list[ScanResult], releases: list[Release], releas
             if (entry := summarise(series, found, other_studies=other_studies))
         ]
     summary |= released
+    drop_kept_report(run.out)
     return publish(run, summary, list(map(_as_counted, releases)), deface_report(summary))
 
 

@@ -1,10 +1,13 @@
-"""Refuse an output folder in which a run would overwrite something that is not its own."""
+"""Keep a run from overwriting something that is not its own."""
+
+import json
 
 from petveil.errors import PetveilError
-from petveil.storage.files import Location, is_inside
+from petveil.storage.files import Location, is_inside, write_file
 
 FOLDERS = ("store.zarr", "review", "weights", "cohort", "masks", ".staging")
-AUDIT_FILES = ("report.html", "summary.json", "scans.csv", "matches.csv", "objectives.csv", "review")
+SHAREABLE_FILES = ("report.html", "summary.json")
+AUDIT_FILES = (*SHAREABLE_FILES, "scans.csv", "matches.csv", "objectives.csv", "review")
 DEFACING_FILES = ("manifest.json", "lesions.csv", "left_out.csv")
 
 
@@ -17,14 +20,22 @@ def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) 
     for what, given in inputs.items():
         if any(is_inside(given, out / name) for name in (*folders, *written)):
             raise PetveilError(f"{given}: {what} cannot lie where petveil writes its results; choose another --out")
-    if is_defaced and not defacing:
-        raise PetveilError(
-            f"{out}: it holds a defaced cohort, whose report and tables an audit would replace; "
-            "run petveil deface again, which audits too, or choose another --out"
-        )
     if not (out / "store.zarr").exists():
         for name in written:
             if (out / name).exists():
                 raise PetveilError(
                     f"{out / name}: petveil did not write it, and would replace it; choose another --out"
                 )
+
+
+def keep_defacing_report(out: Location) -> None:
+    """An audit is about to replace the evidence for `cohort/`, so give that another name."""
+    if (out / "summary.json").exists() and "outcomes" in json.loads((out / "summary.json").read_bytes()):
+        for name in SHAREABLE_FILES:
+            if (out / name).exists():
+                write_file(out / f"defacing-{name}", (out / name).read_bytes(), private=False)
+
+
+def drop_kept_report(out: Location) -> None:
+    for name in SHAREABLE_FILES:
+        (out / f"defacing-{name}").unlink(missing_ok=True)

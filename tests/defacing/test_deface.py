@@ -60,6 +60,7 @@ def assert_defaced(cohort, out, path, drawn):
         {"size": 0.7},
         {"pitch": 20},
         {"body_turn": 180},
+        {"body_turn": 175, "props": ("table", "head_rest"), "size": 0.87, "yaw": -17, "pitch": -12},
         {"arms": "raised", "width": None, "bottom": "shoulders", "top": "eyes"},
         {"props": ("table", "head_rest")},
         {"bottom": "nose"},
@@ -152,8 +153,12 @@ def test_a_ct_and_a_pet_stacked_as_frames_are_withheld(cohort, out):
 def test_an_audit_does_not_replace_the_evidence_of_a_defacing(cohort, out):
     save_study(cohort, 0)
     petveil.deface(cohort, out)
-    with pytest.raises(petveil.PetveilError, match="holds a defaced cohort"):
+    evidence = (out / "report.html").read_bytes()
+    for _ in range(2):
         petveil.audit(cohort, out)
+    assert (out / "defacing-report.html").read_bytes() == evidence
+    assert petveil.deface(cohort, out)["run"]["computed"] == 0
+    assert not list(out.glob("defacing-*"))
 
 
 @pytest.mark.parametrize("move", [{"yaw": 25}, {"pitch": 5}], ids=str)

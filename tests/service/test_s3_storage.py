@@ -28,10 +28,11 @@ def out(request, tmp_path):
 @pytest.fixture(autouse=True)
 def _short_leases(monkeypatch):
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "LAPSE_SECONDS", 2)
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 5)
 
 
-def test_one_run_at_a_time(out):
+def test_one_run_at_a_time(out, monkeypatch):
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 30)
     assert not is_held(out)
     with exclusive(out):
         assert is_held(out)

@@ -146,7 +146,8 @@ def _is_spared(x: float, y: float, z: float, braincase: np.ndarray) -> bool:
     for n in range(1, SKULL_BASE.shape[1]):
         share = (y - SKULL_BASE[0, n - 1]) / (SKULL_BASE[0, n] - SKULL_BASE[0, n - 1])
         floor += min(max(share, 0.0), 1.0) * (SKULL_BASE[1, n] - SKULL_BASE[1, n - 1])
-    if z < floor:
+    # No frontal lobe reaches the brow's skin, even if a head rest has pushed the fitted braincase out to it.
+    if z < floor or y > max(60, 80 + 0.45 * (z - 24) - 16 * (x / 60) ** 2):
         return False
     # The brow's ridge and sinus keep the brain further from the skin than the vault does.
     margin = SCALP_MM + 7.5 * min(max((y - 55) / 15, 0.0), 1.0) * min(max((56 - z) / 26, 0.0), 1.0)
