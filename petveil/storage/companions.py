@@ -14,7 +14,7 @@ from typing import Any
 from petveil.storage import cohort_table, layouts, sidecars, vocabulary
 from petveil.storage.cohort import Cohort, ScanFile, beside, read_json, read_jsons
 from petveil.storage.file_kinds import split_ending
-from petveil.storage.files import Location, _cell
+from petveil.storage.files import Location, spreadsheet_cell
 from petveil.storage.nnunet_description import describe_dataset
 from petveil.storage.pseudonyms import released_names
 
@@ -113,7 +113,7 @@ class _Builder:
         rows = [(path, *released_names(scan, key), scan.claimed) for scan, path in self._scans]
         writer = csv.writer(text)
         writer.writerow(["path", "patient", "study", "modality"])
-        writer.writerows(map(_cell, row) for row in sorted(rows, key=lambda row: row[0]))
+        writer.writerows(map(spreadsheet_cell, row) for row in sorted(rows, key=lambda row: row[0]))
         return {cohort_table.NAME: text.getvalue().encode(errors="backslashreplace")} if rows else {}
 
     def bids_datasets(self) -> dict[str, bytes]:

@@ -56,7 +56,7 @@ def test_one_of_many_racers_takes_the_lease(bucket):
 
 def test_a_live_holder_keeps_the_lease_past_its_term(bucket):
     with exclusive(bucket):
-        time.sleep(3.2)
+        time.sleep(lease.LAPSE_SECONDS + 1.2)
         assert not Lease(bucket / LOCK).take()
 
 
