@@ -68,9 +68,10 @@ class Head:
 
     @property
     def is_located(self) -> bool:
-        """Whether to cut by this pose. Part of a head that seems to lie upside down is more likely misread."""
-        is_upright = self.pose[2, 2] > 0.6 * size_of(self.pose)
-        return bool(self.shows_face and not self.is_ambiguous and (is_upright or self.is_beyond_doubt))
+        """Whether to cut by this pose. Part of a head that seems to lie upside down is more likely misread,
+        and a loose fit may have followed a head rest that touches the face."""
+        is_ordinary = self.pose[2, 2] > 0.6 * size_of(self.pose) and self.closeness > 0.75
+        return bool(self.shows_face and not self.is_ambiguous and (is_ordinary or self.is_beyond_doubt))
 
     @property
     def is_beyond_doubt(self) -> bool:
