@@ -111,8 +111,7 @@ def _note_withheld(run: Run, releases: Sequence[Release]) -> None:
             if scan_id in noted:
                 ledger.clear_failure(scan_id)
         elif release.original.verdict != "unassessed":
-            note = {"reason": f"withheld: {release.reason}", "public_reason": release.public_reason, "withheld": True}
-            (run.store.section("failures") / scan_id).describe(note)
+            ledger.note_failure(scan_id, f"withheld: {release.reason}", release.public_reason, withheld=True)
 
 
 def _causes(releases: Sequence[Release]) -> str:

@@ -25,6 +25,7 @@ from petveil.storage.files import Location, StopError, is_inside, output_errors,
 from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
 from petveil.storage.lock import exclusive
+from petveil.storage.output_folder import FOLDERS
 from petveil.storage.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
 from petveil.storage.store import Store
 
@@ -32,7 +33,6 @@ Outcome = TypeVar("Outcome")
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
 PATIENTS_IN_A_BATCH = 200
-FOLDERS_WRITTEN = ("store.zarr", "review", "cohort", "masks", ".staging")
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Run:
                     result = ScanResult.unassessed(scan, STILL_ARRIVING)
             if result.has_failed:
                 if failures.get(scan.id, {}).get("reason") != result.reason:
-                    ledger.note_failure(result)
+                    ledger.note_failure(scan.id, result.reason, result.public_reason)
             elif scan.id in failures:
                 ledger.clear_failure(scan.id)
             return result
@@ -205,7 +205,7 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
             ledger = Ledger(store)
             last = ledger.run()
             if last and last["state"] != "finished":
-                sweep_drafts(out, FOLDERS_WRITTEN)
+                sweep_drafts(out, FOLDERS)
             if forgotten := ledger.forgotten():
                 cohort = without_patients(cohort, lambda patient: store.alias(patient) in forgotten)
             rows = [
@@ -219,7 +219,7 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
                     tracker.on_start = partial(_take_over, ledger, tracker, last)
                     yield Run(cohort, out, store, settings, workers, tracker, started)
                 if workers.had_faults:
-                    sweep_drafts(out, FOLDERS_WRITTEN)
+                    sweep_drafts(out, FOLDERS)
             except BaseException as error:
                 with suppress(Exception):  # the store itself may be what failed
                     ledger.end(_cause_of(error))

@@ -15,11 +15,10 @@ from petveil.storage.companions import companions
 from petveil.storage.files import Location, output_errors, write_file
 from petveil.storage.ledger import Ledger
 from petveil.storage.lock import exclusive
+from petveil.storage.output_folder import AUDIT_TABLES, DEFACING_TABLES
 from petveil.storage.release import Shelf
 from petveil.storage.store import Store
 from petveil.storage.weights import forget_in_training, weights_trained_on
-
-PRIVATE_TABLES = ("scans.csv", "matches.csv", "lesions.csv", "left_out.csv")
 
 
 def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]:
@@ -49,7 +48,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
             for scan_id in ids:
                 (store.root / section / scan_id).remove()
         forget_in_training(store, alias)
-        (store.root / "inventory").describe({"scans": [scan for scan in scans if scan["id"] not in ids]})
+        ledger.list_scans(scan for scan in scans if scan["id"] not in ids)
     notes = [
         f"Removed {count_of(len(ids), 'scan')} from the store and the tables, {count_of(released, 'file')} from the "
         "defaced cohort, and the review sheets. Later runs pass over this patient's files.",
@@ -86,7 +85,7 @@ def _withdraw_released(shelf: Shelf, alias: str, sources: set[str]) -> int:
 
 
 def _drop_rows(out: Location, belongs: Callable[[str], bool]) -> None:
-    for table in (out / name for name in PRIVATE_TABLES):
+    for table in (out / name for name in (*AUDIT_TABLES, *DEFACING_TABLES)):
         if table.exists():
             header, *rows = csv.reader(io.StringIO(table.read_bytes().decode(), newline=""))
             column, text = header.index("path"), io.StringIO()

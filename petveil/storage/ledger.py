@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from petveil.storage.results import ScanResult
 from petveil.storage.store import Store
 
 
@@ -14,8 +13,7 @@ class Ledger:
     store: Store
 
     def begin(self, command: str, scans: Iterable[dict[str, str]]) -> None:
-        """`scans` are rows of id, path, patient and the key that the scan's receipt will have."""
-        (self.store.root / "inventory").describe({"scans": list(scans)})
+        self.list_scans(scans)
         (self.store.root / "run").describe({"command": command, "state": "running", "started": _now(), "cause": None})
 
     def end(self, cause: str | None = None) -> None:
@@ -32,12 +30,17 @@ class Ledger:
     def run(self) -> dict[str, Any]:
         return (self.store.root / "run").attributes() or {}
 
+    def list_scans(self, scans: Iterable[dict[str, str]]) -> None:
+        """`scans` are rows of id, path, patient and the key that the scan's receipt will have."""
+        (self.store.root / "inventory").describe({"scans": list(scans)})
+
     def scans(self) -> list[dict[str, str]]:
         return ((self.store.root / "inventory").attributes() or {}).get("scans", [])
 
-    def note_failure(self, result: ScanResult) -> None:
-        note = {"reason": result.reason, "public_reason": result.public_reason}
-        (self.store.section("failures") / result.scan.id).describe(note)
+    def note_failure(self, scan_id: str, reason: str, public_reason: str | None, *, withheld: bool = False) -> None:
+        """`withheld` marks a scan that was assessed, but could not be released."""
+        note = {"reason": reason, "public_reason": public_reason, "withheld": withheld}
+        (self.store.section("failures") / scan_id).describe(note)
 
     def clear_failure(self, scan_id: str) -> None:
         (self.store.root / "failures" / scan_id).remove()

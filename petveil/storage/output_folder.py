@@ -4,11 +4,15 @@ import json
 
 from petveil.errors import PetveilError
 from petveil.storage.files import Location, is_inside, write_file
+from petveil.storage.manifest import NAME as MANIFEST
 
-FOLDERS = ("store.zarr", "review", "weights", "cohort", "masks", ".staging")
+AUDIT_FOLDERS = ("store.zarr", "review", "weights")
+FOLDERS = (*AUDIT_FOLDERS, "cohort", "masks", ".staging")
 SHAREABLE_FILES = ("report.html", "summary.json")
-AUDIT_FILES = (*SHAREABLE_FILES, "scans.csv", "matches.csv", "objectives.csv", "review")
-DEFACING_FILES = ("manifest.json", "lesions.csv", "left_out.csv")
+#: The private tables, whose rows each have a `path`.
+AUDIT_TABLES, DEFACING_TABLES = ("scans.csv", "matches.csv"), ("lesions.csv", "left_out.csv")
+AUDIT_FILES = (*SHAREABLE_FILES, *AUDIT_TABLES, "objectives.csv", "review")
+DEFACING_FILES = (MANIFEST, *DEFACING_TABLES)
 
 
 def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) -> None:
@@ -16,7 +20,7 @@ def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) 
     written = AUDIT_FILES + (DEFACING_FILES if defacing else ())
     is_defaced = (out / "store.zarr" / "released").exists()
     # A folder called cohort is a natural place for the input, so an audit minds it only where it holds a defaced copy.
-    folders = FOLDERS if defacing or is_defaced else FOLDERS[:2]
+    folders = FOLDERS if defacing or is_defaced else AUDIT_FOLDERS
     for what, given in inputs.items():
         if any(is_inside(given, out / name) for name in (*folders, *written)):
             raise PetveilError(f"{given}: {what} cannot lie where petveil writes its results; choose another --out")
