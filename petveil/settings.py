@@ -23,6 +23,13 @@ AnyCase = BeforeValidator(_folded)
 CommaSeparated = BeforeValidator(_listed)
 Denoiser = Annotated[Literal["none", "classic", "deep"], AnyCase]
 Matcher = Annotated[Literal["surface", "head", "unaligned", "icp", "procrustes"], AnyCase]
+LARGEST_TOML = 32 << 20
+#: Causes that the parser's own message hides.
+TOML_HINTS = {
+    "\\": "write Windows paths with /, or between single quotes",
+    "\xa0": "it holds a no-break space, as text copied from a web page does",
+    "“": "it holds curly quotes",
+}
 EVERY_LANDMARK_MATCHER = ("surface", "unaligned", "icp", "procrustes")
 #: What the paper preset chooses wherever nothing else was said.
 PAPER: dict[str, Any] = {
@@ -174,13 +181,17 @@ def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) ->
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if path.stat().st_size > LARGEST_TOML:
+            raise PetveilError(f"{path}: a TOML file may hold {LARGEST_TOML >> 20} MB at most")
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise PetveilError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise PetveilError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise PetveilError(f"{path}: not valid TOML: {error}") from None
+    except (ValueError, RecursionError) as error:
+        hints = "".join(f"; {hint}" for sign, hint in TOML_HINTS.items() if sign in text)
+        raise PetveilError(f"{path}: not valid TOML: {error}{hints}") from None
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -200,14 +211,15 @@ def validated(model: type[Model], values: dict[str, Any], source: str) -> Model:
     try:
         return model(**values)
     except ValidationError as error:
-        faults = [
-            str(fault["ctx"]["error"])
-            if fault["type"] == "value_error" and isinstance(fault["input"], dict)
-            else f"{'.'.join(map(str, fault['loc']))}: "
-            + ("no such setting" if fault["type"] == "extra_forbidden" else f"{fault['msg']} (got {fault['input']!r})")
-            for fault in error.errors()
-        ]
-        raise PetveilError(f"{source}: {'; '.join(faults)}") from None
+        raise PetveilError(f"{source}: {'; '.join(map(_describe, error.errors()))}") from None
+
+
+def _describe(fault: Any) -> str:
+    if fault["type"] == "value_error" and isinstance(fault["input"], dict):
+        return str(fault["ctx"]["error"])
+    causes = {"extra_forbidden": "no such setting", "missing": "missing"}
+    cause = causes.get(fault["type"]) or f"{fault['msg'].removeprefix('Value error, ')} (got {fault['input']!r})"
+    return f"{'.'.join(map(str, fault['loc']))}: {cause}"
 
 
 def _check_environment() -> None:

@@ -2,20 +2,30 @@
 
 import re
 
-LESION = re.compile(r"lesion|tumou?r|(?<![a-z])([gcp]tv|mtv|mets?(?![a-z]))")
-#: AutoPET's and nnU-Net's names for their lesion masks, which others use for any segmentation.
-SEGMENTATION = re.compile(r"(?<![a-z])(seg|segmentation|labelst[rs])(?![a-z])")
-ANATOMY = re.compile(
-    r"(?<![a-z])(skull|bones?|skin|mandible|maxilla|teeth|tooth|eyes?|lens|nose|lips|face|facial)(?![a-z])"
-)
+from petveil.storage import vocabulary
+from petveil.storage.file_kinds import split_ending
+from petveil.storage.words import read_name, split_structure, words_of
+
+#: HECKTOR's lesion mask has only the name of its patient's folder.
+HECKTOR_MASK = re.compile(r"(?:.*/)?([A-Z]{3,4}-\d{3})/\1")
 
 
 def marks(path: str) -> str | None:
     """`lesions`, `anatomy` or None. Of the folders, only the file's own counts, and only for lesions."""
-    folder, _, name = path.lower().rpartition("/")
-    folder = folder.rpartition("/")[2]
-    if LESION.search(name):
+    stem = split_ending(path)[0]
+    folder, _, name = stem.rpartition("/")
+    folder, words = folder.rpartition("/")[2].lower(), words_of(name)
+    if any(map(_is_lesion, words)) or HECKTOR_MASK.fullmatch(stem):
         return "lesions"
-    if ANATOMY.search(name):
+    if vocabulary.FACE.intersection(words):
         return "anatomy"
-    return "lesions" if SEGMENTATION.search(name) or folder.startswith(("labelst", "lesion")) else None
+    if vocabulary.SEGMENTATIONS.intersection(words) or re.match("labels(t|va)|lesion", folder):
+        return "lesions"
+    # Another organ may name the patient's disease, as in `larynx_12`, so it counts only as the whole name.
+    rest, structure = split_structure(read_name(name, whole=True).identity)
+    return "anatomy" if structure and not rest and not re.search(r"[\W_]\d+$", structure) else None
+
+
+def _is_lesion(word: str) -> bool:
+    has_stem = any(stem in word for stem in vocabulary.LESION_STEMS)
+    return has_stem or word in vocabulary.LESIONS or word.startswith(vocabulary.TARGET_VOLUMES)

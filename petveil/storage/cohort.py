@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +12,11 @@ from typing import Any, NamedTuple
 
 from petveil.errors import PetveilError
 from petveil.storage import cohort_table, file_kinds
-from petveil.storage.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending
+from petveil.storage.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending, stem_of
 from petveil.storage.files import Location
-from petveil.storage.layouts import Place, place_files
+from petveil.storage.layouts import place_files
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, is_folder, list_files, look_up
+from petveil.storage.loose_layout import DCM2NIIX, Place
 from petveil.storage.tables import NoHeaderError
 from petveil.storage.words import claim_of, read_name
 
@@ -30,7 +30,8 @@ class ScanFile:
 
     `parts` are the files to read: this one, or the header and image of its pair. `study` is unique within a patient,
     and empty where nothing names it. `claimed` is the modality by name, manifest, sidecar or dataset.json. `stamp`
-    changes when a part or the sidecar does, and `modified` is when that last happened.
+    changes when a part or the sidecar does, and `modified` is when that last happened. A file that `is_of_case`
+    is an nnU-Net channel or label, and of no use without the rest of its study.
     """
 
     id: str
@@ -43,6 +44,7 @@ class ScanFile:
     modified: float
     unreadable: str | None
     sidecar: str | None
+    is_of_case: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,10 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
     entries |= _with_relatives(root, [path for path in listed if path not in entries])
 
     images, others = _sort_files(root, entries)
-    if all(image.unreadable == file_kinds.UNKNOWN for image in images.values()):
+    faults = {path: entries[path].fault for path in images if path in entries and entries[path].fault}
+    if all(image.unreadable == file_kinds.UNKNOWN or path in faults for path, image in images.items()):
         found = f"none of the {len(listed)} files that it names is there" if listed else "it holds no image file"
+        found += f" that can be opened ({': '.join(map(str, min(faults.items())))})" if faults and not listed else ""
         raise PetveilError(f"{where}: {found}; if the scans lie on a mounted drive, check that it is mounted")
     for path in listed.keys() - images.keys():
         images[path] = _Image((path,), file_kinds.UNKNOWN if path in entries else MISSING.fault)
@@ -205,16 +209,16 @@ def _place(root: Location, images: dict[str, _Image], listed: dict[str, Place]) 
     places = {}
     for path, image in images.items():
         if place := next((listed[part] for part in (path, *image.parts) if part in listed), None):
-            places[path] = place if place.claimed else place._replace(claimed=_claim_by_name(path))
+            places[path] = place if place.claimed else place._replace(claimed=read_name(stem_of(path)).claim)
     describe = partial(place_files, root_name=root.name, read_json=lambda path: read_json(beside(root, path)))
-    # Files that cannot be read are placed apart, so that a stray picture never changes how scans are paired.
-    for readable in (True, False):
-        places |= describe(p for p, image in images.items() if p not in places and readable == (not image.unreadable))
-    return places
+    unlisted = [path for path in images if path not in places]
+    readable = [path for path in unlisted if not images[path].unreadable]
+    # Readable files are placed by themselves, so that a stray picture never changes how scans are paired.
+    return (describe(unlisted) if len(readable) < len(unlisted) else {}) | describe(readable) | places
 
 
-def _claim_by_name(path: str) -> str | None:
-    return read_name(split_ending(posixpath.basename(path))[0]).claim
+def _is_series(path: str) -> bool:
+    return bool(DCM2NIIX.fullmatch(stem_of(path)))
 
 
 def beside(root: Location, path: str) -> Location:
@@ -227,7 +231,12 @@ def _scan_files(
 ) -> list[ScanFile]:
     by_stem = {path[:-5]: path for path in others if path[-5:].lower() == ".json"}
     sidecars = {path: by_stem.get(split_ending(path)[0]) for path in images} if by_stem else {}
-    silent = {path: file for path, file in sidecars.items() if file and not places[path].claimed}
+    # dcm2niix names a file after its protocol, which is often PET for a CT too.
+    silent = {
+        path: file
+        for path, file in sidecars.items()
+        if file and (not places[path].claimed or (places[path].layout != "manifest" and _is_series(path)))
+    }
     read = read_jsons(root, silent.values())
     said = {path: claim_of(read[file].get("Modality")) for path, file in silent.items() if isinstance(read[file], dict)}
 
@@ -242,11 +251,12 @@ def _scan_files(
                 parts=parts,
                 patient=place.patient,
                 study=place.study,
-                claimed=place.claimed or said.get(path),
+                claimed=said.get(path) or place.claimed,
                 stamp="|".join([entry.stamp for entry in found]),
                 modified=max([entry.modified for entry in found]),
                 unreadable=unreadable,
                 sidecar=sidecar,
+                is_of_case=place.layout == "nnU-Net" and path.lower().endswith(NIFTI),
             )
         )
     return scans

@@ -3,12 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from petveil.errors import PetveilError
 from petveil.storage.files import Location
-from petveil.storage.layouts import Place
-from petveil.storage.tables import NoHeaderError, Table, read_table
+from petveil.storage.loose_layout import Place
+from petveil.storage.tables import NO_NAME, NoHeaderError, Table, read_table, tidy_name
 from petveil.storage.words import claim_of
 
 NAME = "manifest.csv"
@@ -19,6 +20,7 @@ SPELLINGS = {
     "modality": "modality type kind",
 }
 NOT_GIVEN = ("", "na", "n/a", "nan", "none", "null", "-")
+ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+[1-9]\d")
 
 
 def read_cohort_table(table: Location) -> dict[str, Place]:
@@ -28,9 +30,10 @@ def read_cohort_table(table: Location) -> dict[str, Place]:
     except NoHeaderError as error:
         raise NoHeaderError(f"{error}; a manifest needs the columns path and patient, or ct and pet") from None
     places: dict[str, Place] = {}
+    root = table.parent
     lines: dict[str, int] = {}
     for line, cell, place in _named_files(table, read):
-        path = _relative(cell, table, line)
+        path = _relative(cell, root, f"{table}, line {line}")
         if places.setdefault(path, place) != place:
             raise PetveilError(
                 f"{table}, lines {lines[path]} and {line}: {cell} is listed with two patients, studies or modalities"
@@ -39,9 +42,10 @@ def read_cohort_table(table: Location) -> dict[str, Place]:
     return places
 
 
-def _column(columns: list[str], role: str) -> int | None:
+def columns_for(columns: list[str], *roles: str) -> list[int]:
+    """The columns that may play these roles, the likeliest first."""
     plain = [column.replace("_", "") for column in columns]
-    return next((plain.index(name) for name in SPELLINGS[role].split() if name in plain), None)
+    return [plain.index(name) for role in roles for name in SPELLINGS[role].split() if name in plain]
 
 
 def _wide_columns(columns: list[str]) -> dict[int, str]:
@@ -54,8 +58,8 @@ def _wide_columns(columns: list[str]) -> dict[int, str]:
 
 def _is_header(columns: list[str]) -> bool:
     kinds = set(_wide_columns(columns).values())
-    has_files = kinds or _column(columns, "path") is not None
-    return bool(has_files and _column(columns, "patient") is not None) or {"CT", "PET"} <= kinds
+    has_files = kinds or columns_for(columns, "path")
+    return bool(has_files and columns_for(columns, "patient")) or {"CT", "PET"} <= kinds
 
 
 def _is_path(cell: str) -> bool:
@@ -63,7 +67,7 @@ def _is_path(cell: str) -> bool:
 
 
 def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place]]:
-    at = {role: _column(read.columns, role) for role in SPELLINGS}
+    at = {role: next(iter(columns_for(read.columns, role)), None) for role in SPELLINGS}
     # A column named `label` or `suv` may hold a diagnosis or a number.
     files: dict[int, str | None] = {
         column: claim
@@ -74,18 +78,27 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
         files[at["path"]] = None
     visits: dict[str, int] = {}
     spellings: dict[str, str] = {}
+
+    @cache
+    def as_first_spelt(name: str) -> str:
+        return spellings.setdefault(tidy_name(name).casefold(), name)
+
     for line, cells in read.rows:
-        if [cell.casefold() for cell in cells] == [title.casefold() for title in read.titles]:
-            continue
         given = {role: "" if column is None else cells[column] for role, column in at.items()}
         named = {column: cells[column] for column in files if cells[column].lower() not in NOT_GIVEN}
         if not named:
             continue
-        patient, study = (spellings.setdefault(given[role].casefold(), given[role]) for role in ("patient", "study"))
+        patient, study = (as_first_spelt(given[role]) for role in ("patient", "study"))
         if at["patient"] is None:
             patient = posixpath.splitext(next(iter(named.values())).removesuffix(".gz"))[0]
-        elif not patient:
-            raise PetveilError(f"{table}, line {line}: the patient is empty; fill it in on every row")
+        elif NO_NAME.fullmatch(given["patient"]):
+            what = repr(given["patient"]) if given["patient"] else "empty"
+            raise PetveilError(f"{table}, line {line}: the patient is {what}; fill it in on every row")
+        elif ROUNDED.fullmatch(patient):
+            raise PetveilError(
+                f"{table}, line {line}: the patient is {patient}, a long number that a spreadsheet has rounded, "
+                "which may join several patients; export the column again as text"
+            )
         if at["path"] is None and at["study"] is None:
             # Each row of a wide table is one study.
             visits[patient] = visits.get(patient, 0) + 1
@@ -94,15 +107,12 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
             yield line, cell, Place("manifest", patient, study, files[column] or claim_of(given["modality"]))
 
 
-def _relative(cell: str, table: Location, line: int) -> str:
-    root = table.parent
+def _relative(cell: str, root: Location, where: str) -> str:
     if "\0" in cell:
-        raise PetveilError(f"{table}, line {line}: the path holds a zero byte")
+        raise PetveilError(f"{where}: the path holds a zero byte")
     path = cell.replace("\\", "/").removeprefix(f"{str(root).rstrip('/')}/")
     if "://" in path:
-        raise PetveilError(
-            f"{table}, line {line}: {cell} lies outside the manifest's folder; move the manifest above it"
-        )
+        raise PetveilError(f"{where}: {cell} lies outside the manifest's folder; move the manifest above it")
     if isinstance(root, Path):
         # `link/..` is not the folder above `link`, so only the harmless steps are tidied.
         return Path(path).as_posix()

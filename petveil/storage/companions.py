@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Any
 
 from petveil.storage import cohort_table, layouts, sidecars, vocabulary
-from petveil.storage.cohort import Cohort, ScanFile, beside, read_json, read_jsons
+from petveil.storage.cohort import LARGEST_JSON, Cohort, ScanFile, beside, read_json, read_jsons
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.files import Location, spreadsheet_cell
 from petveil.storage.nnunet_description import describe_dataset
@@ -21,6 +21,7 @@ from petveil.storage.pseudonyms import released_names
 BIDS_VERSION = "1.10.0"
 LICENCES = ("CC0", "CC0-1.0", "PDDL", "PD", "CC-BY-4.0", "CC BY 4.0", "CC-BY-NC-4.0", "CC BY-NC 4.0", "CC-BY-SA-4.0")
 LARGEST_TABLE = 1 << 20
+NOT_JSON = f"it is not a JSON object of at most {LARGEST_JSON >> 20} MB; check its commas and remove any comments"
 ASL_VOLUMES = frozenset({"volume_type", "control", "label", "m0scan", "deltam", "cbf", "noRF", "n/a"})
 GRADIENT = re.compile(r"[-+]?([0-9]{1,6}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 README = b"""petveil assessed every scan here and replaced the faces that it found. Free text was removed from
@@ -97,7 +98,7 @@ class _Builder:
         sources = [self._applying(scan, ".json") for scan, _ in self._scans]
         read = read_jsons(self._cohort.root, [path for paths in sources for path in paths])
         self.used |= read.keys()
-        self.refused |= {path: "it is not a JSON object" for path in read if not isinstance(read[path], dict)}
+        self.refused |= {path: NOT_JSON for path in read if not isinstance(read[path], dict)}
         files = {}
         for (scan, path), paths in zip(self._scans, sources, strict=True):
             stem = split_ending(path)[0]
@@ -151,7 +152,7 @@ class _Builder:
                 files[f"{new_folder}dataset.json"] = _json(describe_dataset(description, paths))
                 self.used.add(path)
             else:
-                self.refused[path] = "it is not a JSON object"
+                self.refused[path] = NOT_JSON
         return files
 
     def _applying(self, scan: ScanFile, ending: str, suffix: str | None = None) -> list[str]:

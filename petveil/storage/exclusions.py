@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 
 from petveil.errors import PetveilError
 from petveil.storage.cohort import ScanFile
-from petveil.storage.cohort_table import SPELLINGS
+from petveil.storage.cohort_table import columns_for
 from petveil.storage.files import Location
-from petveil.storage.tables import NoHeaderError, Row, read_table
+from petveil.storage.tables import NoHeaderError, Row, read_table, tidy_name
 
 #: A patient, and one of their studies.
 Study = tuple[str, str]
@@ -39,25 +39,19 @@ def read_exclusions(
 def _rows(path: Location) -> list[Row]:
     """Rows of a name and a study, from a table with a header or from a bare list."""
     try:
-        table = read_table(path, is_header=lambda names: bool(_columns(names, "patient", "path")))
+        table = read_table(path, is_header=lambda names: bool(columns_for(names, "patient", "path")))
     except NoHeaderError:
         table = read_table(path, is_header=lambda _: True)
         if len(table.titles) > 1:
             raise PetveilError(f"{path}: list one name on each line, or head the columns patient and study") from None
         return [(line, [name, ""]) for line, (name,) in [(1, table.titles), *table.rows]]
-    names, studies, paths = (_columns(table.columns, *roles) for roles in (["patient", "path"], ["study"], ["path"]))
+    names, studies, paths = (columns_for(table.columns, *roles) for roles in (["patient", "path"], ["study"], ["path"]))
     rows = []
     for line, cells in table.rows:
         file = next((cells[at] for at in paths if cells[at]), "")
-        if list(map(_plain, cells)) != list(map(_plain, table.titles)):
-            rows.append((line, [file, ""] if file else [cells[names[0]], cells[studies[0]] if studies else ""]))
+        rows.append((line, [file, ""] if file else [cells[names[0]], cells[studies[0]] if studies else ""]))
     return rows
 
 
-def _columns(names: list[str], *roles: str) -> list[int]:
-    plain = [name.replace("_", "") for name in names]
-    return [plain.index(name) for role in roles for name in SPELLINGS[role].split() if name in plain]
-
-
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("\\", "/").removeprefix("./").strip("/").split())
+    return tidy_name(name.replace("\\", "/").removeprefix("./").strip("/")).casefold()

@@ -47,6 +47,10 @@ def split_ending(name: str) -> tuple[str, str]:
     return name[: match.start()], match[0]
 
 
+def stem_of(path: str) -> str:
+    return split_ending(path.rpartition("/")[2])[0]
+
+
 def holds_no_image(name: str) -> bool:
     return bool(_TEXT.fullmatch(name))
 

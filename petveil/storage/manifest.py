@@ -39,11 +39,8 @@ def read_manifest(out: Location) -> dict[str, Any]:
 
 
 def sha256_of(path: Location) -> str:
-    digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def verify(out: Location) -> list[str]:

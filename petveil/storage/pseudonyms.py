@@ -5,6 +5,7 @@ import hmac
 import json
 import re
 import secrets
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from petveil.errors import PetveilError
@@ -12,10 +13,11 @@ from petveil.storage import layouts, vocabulary
 from petveil.storage.cohort import Cohort, ScanFile
 from petveil.storage.file_kinds import HEADER, IMAGE, NIFTI, split_ending
 from petveil.storage.files import Location, write_json
-from petveil.storage.words import CLAIMS, NEUTRAL, claim_of, read_name
+from petveil.storage.words import CLAIMS, NEUTRAL, claim_of, read_name, split_structure, words_of
 
 KEY_FORMAT = 1
 KEY_BYTES = 32
+LARGEST_KEY_FILE = 1 << 16
 KEPT_FOLDERS = re.compile(
     r"derivatives|sourcedata|rawdata|nnunet_raw|train(ing)?|test(ing)?|val|valid(ation)?|patients|subjects|cases",
     re.IGNORECASE,
@@ -31,7 +33,8 @@ def load_key(path: Location) -> bytes:
     try:
         if not path.exists():
             write_json(path, {"format": KEY_FORMAT, "key": secrets.token_hex(KEY_BYTES)})
-        content = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            content = json.loads(file.read(LARGEST_KEY_FILE))
         if content["format"] == KEY_FORMAT and len(key := bytes.fromhex(content["key"])) == KEY_BYTES:
             return key
     except OSError as error:
@@ -79,6 +82,11 @@ def _inside(stem: str) -> str:
     return f"part{hashlib.sha256(_encode(str(path.parent))).hexdigest()[:8]}/{path.name.strip('.') or 'scan'}"
 
 
+def _names_nobody(folder: str) -> bool:
+    read = read_name(folder)
+    return bool(KEPT_FOLDERS.fullmatch(folder) or (read.pieces and not read.identity))
+
+
 def _encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
@@ -94,31 +102,48 @@ class _Renamer:
         self._key, self._scan = key, scan
         self.patient = _digest(key, "patient", scan.patient)[:12]
         self.study = _digest(key, "study", scan.patient, scan.study)[:8]
+        self._own_words = set(words_of(f"{scan.patient} {scan.study}"))
 
     def stem(self, source: str, *, listed: bool) -> str:
         *folders, name = source.split("/")
         if listed:
             study = [f"study{self.study}"] if self._scan.study else []
-            return "/".join([f"pat{self.patient}", *study, self._name(name)])
+            return "/".join([f"pat{self.patient}", *study, self._name(name, listed=True)])
         if layouts.NNUNET.fullmatch(source):
             return "/".join([*map(self._shared_folder, folders[:-1]), folders[-1], self._case(name)])
         if found := layouts.BIDS.fullmatch(source):
             return self._bids(source[: found.start(1)].split("/")[:-1], found[3], name)
-        if layouts.match_autopet(source):
-            own = [f"PETCT_{self.patient}", f"study{self.study}", self._name(name)]
-            return "/".join([*map(self._shared_folder, folders[:-2]), *own])
+        if found := layouts.match_autopet(source):
+            above, own = source[: found.start(1)], [f"PETCT_{self.patient}", f"study{self.study}"]
+            return self._join(above, own, found[3])
+        if found := layouts.BIDS_DERIVED.fullmatch(source):
+            return self._join(found[1], self._bids_folders(), found[4])
         return self._loose(folders, name)
 
     def _part(self, text: str, *, shared: bool = False) -> str:
         """Below a patient, equal texts get unequal pseudonyms, or these would show who was scanned on one day."""
         return "part" + _digest(self._key, "part", "" if shared else self._scan.patient, text)[:8]
 
-    def _name(self, name: str) -> str:
-        return "_".join(text if kept else self._part(text) for text, kept in read_name(name).pieces) or self._part(name)
+    def _join(self, above: str, own: list[str], below: str) -> str:
+        return "/".join([*map(self._shared_folder, above.split("/")[:-1]), *own, *map(self._name, below.split("/"))])
+
+    def _name(self, name: str, *, listed: bool = False) -> str:
+        pieces = self._pieces(name, listed=listed)
+        return "_".join(text if kept else self._part(text) for text, kept in pieces) or self._part(name)
+
+    def _pieces(self, name: str, *, listed: bool = False) -> Iterator[tuple[str, bool]]:
+        """A mask keeps the name of its structure, unless that may be the patient's: Lung and Colon are surnames."""
+        own = self._scan.patient.rpartition("/")[2].casefold()
+        may_be_mask = self._scan.claimed in (None, "label") and not listed
+        for text, kept in read_name(name, whole=not self._own_words.isdisjoint(vocabulary.USUAL_TARGETS)).pieces:
+            rest, structure = split_structure(text) if may_be_mask and not kept else (text, "")
+            if structure and rest.casefold() in ("", own) and self._own_words.isdisjoint(words_of(structure)):
+                yield from [(rest, False), (structure, True)] if rest else [(structure, True)]
+            else:
+                yield text, kept
 
     def _shared_folder(self, name: str) -> str:
-        read = read_name(name)
-        if KEPT_FOLDERS.fullmatch(name) or (read.pieces and not read.identity):
+        if _names_nobody(name):
             return name
         return (found[0] if (found := NNUNET_DATASET.match(name)) else "") + self._part(name, shared=True)
 
@@ -129,10 +154,13 @@ class _Renamer:
             case = f"{name.partition('_')[0]}_{self.patient}_{self.study}"
         else:
             case = f"pat{self.patient}_study{self.study}" if self._scan.study else f"pat{self.patient}"
-        return f"{case}_{channel[2]}" if channel else case
+        return case + channel[2] if channel else case
+
+    def _bids_folders(self) -> list[str]:
+        return [f"sub-{self.patient}", *([f"ses-{self.study}"] if self._scan.study else [])]
 
     def _bids(self, above: list[str], folder: str | None, name: str) -> str:
-        own = [f"sub-{self.patient}", *([f"ses-{self.study}"] if self._scan.study else [])]
+        own = self._bids_folders()
         _, *entities, suffix = name.split("_")
         renamed = [own[-1] if entity == self._scan.study else self._entity(entity) for entity in entities]
         name = "_".join([own[0], *renamed, self._bids_word(suffix)])
@@ -172,15 +200,14 @@ class _Renamer:
             return "_".join(placed) or self._part(text, shared=len(marks) == all_marks)
 
         def rename_pieces(text: str) -> list[str]:
-            return [piece if kept else rename(piece) for piece, kept in read_name(text).pieces]
+            return [piece if kept else rename(piece) for piece, kept in self._pieces(text)]
 
         renamed = []
         for folder in folders:
-            read = read_name(folder)
-            if KEPT_FOLDERS.fullmatch(folder) or (read.pieces and not read.identity):
+            if _names_nobody(folder):
                 renamed.append(folder)
             else:
-                renamed.append("_".join(rename_pieces(folder)) if read.claim else rename(folder))
+                renamed.append("_".join(rename_pieces(folder)) if read_name(folder).claim else rename(folder))
         pieces = rename_pieces(name)
         after = next((at + 1 for at, piece in enumerate(pieces) if self.patient in piece), 0)
         return "/".join([*renamed, "_".join([*pieces[:after], *marks, *pieces[after:]]) or self._part(name)])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from itertools import compress
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
@@ -22,11 +21,10 @@ from petveil.storage.ratings_layout import (
     is_header,
     number,
 )
-from petveil.storage.tables import NoHeaderError, Table, cell_text, normalise, read_table, tabulate
+from petveil.storage.tables import NO_NAME, NoHeaderError, Table, cell_text, normalise, read_table, tabulate, tidy_name
 
 MOST_ATTRIBUTES = 50
 MOST_CELLS = 10**8  # attributes × readers × items, rated or not
-NO_NAME = re.compile(r"|[-–.?]|[nN]/[aA]|nan|NaN|null|NULL|#N/A|#[A-Z/0]+[!?]")
 SUMMARY_ROW = re.compile(r"(grand )?(totals?|sum|mean|average|median):?", re.IGNORECASE)
 
 
@@ -53,8 +51,6 @@ def _is_any_header(cells: list[str]) -> bool:
 
 
 def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
-    # Files joined end to end repeat their header.
-    table = Table(table.columns, table.titles, [row for row in table.rows if row[1] != table.titles])
     if not table.rows:
         raise PetveilError(f"{source}: there are no ratings under the header")
     scale = settings.scale or PAPER_SCALE
@@ -180,19 +176,11 @@ def _names(table: Table, columns: list[int], source: str, notes: list[str]) -> t
 
 def _encode(typed: list[str]) -> tuple[list[str], np.ndarray]:
     """Distinct names in natural order, so that results do not follow the order of rows or columns."""
-    tidy = {name: _tidy(name) for name in dict.fromkeys(typed)}
+    tidy = {name: tidy_name(name) for name in dict.fromkeys(typed)}
     shown = {name.casefold(): name for name in reversed(tidy.values())}
     order = {key: code for code, key in enumerate(_natural_order(shown))}
     codes = {name: order[tidied.casefold()] for name, tidied in tidy.items()}
     return [shown[key] for key in order], np.array([codes[name] for name in typed])
-
-
-def _tidy(name: str) -> str:
-    """Undo what typing and spreadsheets do to a name. 1.10 and 1.1 may be two names, but 1.0 and 1E+00 are 1."""
-    name = " ".join(normalize("NFKC", name).split()).rstrip(".")
-    if re.fullmatch(r"\d{1,15}[.,]0+|\d([.,]\d+)?[eE]\+?0?\d", name):
-        return cell_text(number(name))
-    return name
 
 
 def _natural_order(names: Iterable[str]) -> list[str]:

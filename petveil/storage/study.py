@@ -2,7 +2,6 @@
 
 import glob
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationError, model_validator
 
 from petveil.errors import PetveilError
-from petveil.settings import Section
+from petveil.settings import AnyCase, Section, read_toml
 from petveil.settings_readers import MOST_READERS
 from petveil.storage import ratings_layout as layout
 from petveil.storage.ratings import SUMMARY_ROW
+from petveil.storage.tables import tidy_name
 
 OVERALL = "overall"
 # Columns that the analysis would not read as an attribute. It is too late to learn that once the ratings are made.
@@ -27,7 +27,7 @@ Index = Annotated[int, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Length = Annotated[Number, Field(gt=0)]
-Plane = Literal["axial", "coronal", "sagittal"]
+Plane = Annotated[Literal["axial", "coronal", "sagittal"], AnyCase]
 
 
 class Scale(Section):
@@ -150,16 +150,10 @@ class Study(Section):
 def read_study(path: Path) -> Study:
     """The checked study, with its patterns expanded and an id on every image."""
     try:
-        study = Study.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        study = Study.model_validate(read_toml(path))
         images = [match for image in study.images for match in _expand(image, path.parent)]
         study = study.model_copy(update={"images": tuple(images)})
         _check_ids(study)
-    except OSError as error:
-        raise PetveilError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise PetveilError(f"{path}: the study file must be text, saved as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise PetveilError(f"{path}: not valid TOML: {error}") from error
     except ValidationError as error:
         raise PetveilError(f"{path}: {'; '.join(map(_describe, error.errors()[:5]))}") from error
     except ValueError as error:
@@ -209,9 +203,8 @@ def _check_ids(study: Study) -> None:
 
 
 def _check_names(kind: str, names: Iterable[str]) -> None:
-    """Each must stay itself when the analysis reads the export, which forgives case, spacing and a trailing .0."""
-    tidied = (re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(name.split())).casefold() for name in names)
-    for name, count in Counter(tidied).items():
+    """Each must stay itself when the analysis reads the export, which forgives how a name is typed."""
+    for name, count in Counter(tidy_name(name).casefold() for name in names).items():
         if SUMMARY_ROW.fullmatch(name):
             raise ValueError(f"the {kind} {name!r} would read as a summary row in the ratings; give it another name")
         if count > 1:

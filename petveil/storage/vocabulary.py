@@ -1,4 +1,4 @@
-"""The words that may leave with a defaced cohort, and the metadata keys that may be named in an audit."""
+"""The words that name masks, those that may leave with a defaced cohort, and the keys that an audit may name."""
 
 import re
 
@@ -34,11 +34,46 @@ UNITS = _words(
     "bq kbq mbq gbq ci mci uci nci bqml gml cnts counts ml l cc cm mm g kg mg ug µg μg ng mol mmol umol µmol μmol "
     "nmol pmol s ms min h hz khz rad t kev hu suv suvbw suvr none arbitrary unitless"
 )
-ANATOMY = _words(
-    "background foreground tumor tumour lesion lesions primary metastasis metastases node nodes lymph gtv gtvp gtvn "
-    "gtvt ignore whole body wholebody head neck headneck brain skull face skin bone bones muscle fat chest thorax "
-    "abdomen pelvis extremity liver lung lungs kidney kidneys spleen pancreas heart aorta bladder prostate breast "
-    "stomach colon bowel thyroid spine left right edema enhancing core necrosis organ organs label"
+
+#: AutoPET's and nnU-Net's names for their lesion masks, which others use for any segmentation.
+SEGMENTATIONS = _words("seg segmentation labelstr labelsts labelsva labelsval")
+#: These count inside a longer word, and the radiotherapy volumes at the start of one.
+LESION_STEMS = ("lesion", "tumor", "tumour")
+TARGET_VOLUMES = ("gtv", "ctv", "ptv", "mtv")
+_LESION_MASKS = _words("lesion lesions gtv gtvp gtvn gtvt")
+LESIONS = _LESION_MASKS | {*LESION_STEMS, *TARGET_VOLUMES, "met", "mets"}
+#: One of these in a name says that the file is a mask.
+MASKS = (
+    SEGMENTATIONS
+    | _LESION_MASKS
+    | _words(
+        "segs segmentations mask masks label labels labelmap dseg probseg gt roi rois annotation annotations aseg "
+        "brainmask bodymask totalseg totalsegmentator"
+    )
+)
+FACE = _words("skull bone bones skin mandible maxilla teeth tooth eye eyes lens nose lips face facial")
+#: Beside a word of MASKS, these never say whose the file is, unless a scan is named after them too.
+USUAL_TARGETS = _words("body brain skull skin tumor tumour organs liver lung lungs")
+ORGANS = (FACE | USUAL_TARGETS) - LESIONS | _words(
+    "adrenal aorta artery atrial atrium auditory autochthon bladder bowel brachiocephalic brainstem breast carotid "
+    "cartilages clavicula colon cord costal digastric duodenum esophagus eyeball fat femur gallbladder gland gluteus "
+    "head heart hip humerus hyoid iliac iliopsoas jaw jawbone kidney kidneys larynx masseter muscle myocardium nasal "
+    "nasopharynx optic oropharynx palate pancreas parotid portal prostate pterygoid pulmonary rib sacrum scapula sinus "
+    "spinal spine spleen splenic sternum stomach subclavian submandibular temporalis thyroid tongue trachea vein vena "
+    "ventricle vertebrae zygomatic"
+)
+QUALIFIERS = _words(
+    "left right upper middle lower superior inferior medial lateral common small urinary and lobe cyst trunk cava "
+    "appendage maximus medius minimus nerve cavity canal arch frontal maxillary"
+)
+ANATOMY = (
+    LESIONS
+    | ORGANS
+    | QUALIFIERS
+    | _words(
+        "background foreground cancer primary metastasis metastases node nodes lymph ignore whole wholebody neck "
+        "headneck chest thorax abdomen pelvis extremity edema enhancing core necrosis organ label"
+    )
 )
 IMAGE_TYPES = _words(
     "original derived primary secondary axial localizer other m p r i nd norm dis d magnitude phase real imaginary "

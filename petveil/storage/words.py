@@ -3,13 +3,15 @@
 import re
 from functools import lru_cache
 from typing import NamedTuple
+from unicodedata import normalize
+
+from petveil.storage.vocabulary import LESIONS, MASKS, ORGANS, QUALIFIERS, USUAL_TARGETS
 
 _CLAIM_WORDS = {
     "CT": "ct ctres cect ncct ldct cbct ctac acct",
     "PET": "pet suv suvbw sul suvlbm suvr petres petac petnac",
     "MR": "mr mri t1w t2w t1c t1ce t1n t2f flair mprage mp2rage dwi adc bold pdw swi t2starw",
-    "label": "seg segs segmentation segmentations mask masks label labels labelmap dseg probseg gt gtv gtvt gtvn roi "
-    "rois lesion lesions annotation annotations aseg brainmask bodymask labelstr labelsts",
+    "label": " ".join(MASKS),
 }
 CLAIMS = {word: claim for claim, words in _CLAIM_WORDS.items() for word in words.split()}
 # Beside a word that is sure, these are a patient's prefix or a time point.
@@ -21,13 +23,12 @@ NEUTRAL = re.compile(
     r"petct|petmri?|res|resampled|reg|registered|coreg|aligned|crop|cropped|orig|original|raw|normalized|hu|bqml"
     r"|ac|nac|fdg|psma|wb|wholebody|static|dynamic|osem|psf|tof|soft|bone|contrast|axial|[34]d|\d\d?mm|b\d\df|nii"
     r"|nifti|niftis|image|images|img|imgs|imaging|volume|volumes|vol|scan|scans|data|dataset|defaced|anat"
-    rf"|imagestr|imagests|{PART.pattern}"
+    rf"|dicom|images(t[rs]|val?)|{PART.pattern}"
 )
-STRUCTURES = frozenset({"body", "brain", "skull", "skin", "tumor", "tumour", "organs", "liver", "lung", "lungs"})
 # Folders that hold many patients.
 GROUP = re.compile(
-    r"(site|cent(er|re)|hospital|batch|fold|group|cohort|split|scanner)([\W_].*|\d*|[a-z])|train(ing)?|test(ing)?"
-    r"|val|valid(ation)?|patients|subjects|cases|controls|derivatives|sourcedata|export|(19|20)\d\d",
+    r"(site|cent(er|re)|hospital|batch|fold|group|cohort|split|scanner)([\W_].*|\d*|[a-z])|task[\W_]?\d+"
+    r"|train(ing)?|test(ing)?|val|valid(ation)?|patients|subjects|cases|controls|derivatives|sourcedata|export|(19|20)\d\d",
     re.IGNORECASE,
 )
 PATIENT = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|petct)[\W_]?\d.*|sub-.+", re.IGNORECASE)
@@ -39,6 +40,12 @@ STUDY = re.compile(
 )
 _BOTH = re.compile(r"(?<![a-z])pet[-_ +]?(ct|mri?)(?![a-z])", re.IGNORECASE)
 _SEPARATORS = re.compile(r"([\W_]+)")
+_STRUCTURE = "|".join(ORGANS | LESIONS)
+_STRUCTURES = re.compile(
+    rf"(?:^|[\W_]+)((?:(?:{'|'.join(QUALIFIERS)})[-_ ])*(?:{_STRUCTURE})"
+    rf"(?:[-_ ](?:{_STRUCTURE}|{'|'.join(QUALIFIERS)}))*(?:[-_ ][ctls]?[1-9]\d?)?)$",
+    re.IGNORECASE,
+)
 _GLUED = re.compile(r"(^(?:ct|pet|suv|mri?|seg|mask|label)(?=\d)|(?<=\d)(?:ct|pet|suv|mri?|seg|mask)$)", re.IGNORECASE)
 
 
@@ -51,7 +58,8 @@ class Name(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 16)
-def read_name(name: str) -> Name:
+def read_name(name: str, *, whole: bool = False) -> Name:
+    """`whole` counts the `lung` of `lung_07_mask` as part of the identity."""
     split = _SEPARATORS.split(_BOTH.sub(r"PET\1", name))
     words = [
         (word, "" if index or not at else split[at - 1])
@@ -70,7 +78,7 @@ def read_name(name: str) -> Name:
 
     pieces: list[tuple[str, bool]] = []
     for (word, separator), low in zip(words, lowered, strict=True):
-        if low == weak or (is_label and low in STRUCTURES) or _describes(low):
+        if low == weak or (is_label and not whole and low in USUAL_TARGETS) or _describes(low):
             pieces.append((word, True))
         elif pieces and not pieces[-1][1] and word:
             pieces[-1] = (pieces[-1][0] + separator + word, False)
@@ -82,7 +90,19 @@ def read_name(name: str) -> Name:
 
 def claim_of(text: object) -> str | None:
     """The modality that a manifest's cell, a sidecar's value or a channel's name stands for."""
-    return read_name(text).claim if isinstance(text, str) else None
+    return read_name(normalize("NFKC", text)).claim if isinstance(text, str) else None
+
+
+@lru_cache(maxsize=1 << 16)
+def split_structure(text: str) -> tuple[str, str]:
+    """`anna_rib_left_3` gives `anna` and `rib_left_3`. The second is empty if the text ends in no structure."""
+    found = _STRUCTURES.search(text)
+    return (text[: found.start()], found[1]) if found else (text, "")
+
+
+def words_of(text: str) -> list[str]:
+    """The runs of letters, in lower case. A hexadecimal id has none, though it may spell `face`."""
+    return re.findall(r"[a-z]+", re.sub(r"(?=[a-f]*\d)[0-9a-f]{10,}", " ", text.lower()))
 
 
 @lru_cache(maxsize=1 << 16)

@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import time
+from datetime import datetime
 
 import openpyxl
 import pytest
@@ -10,6 +11,7 @@ from upath import UPath
 
 from petveil.errors import PetveilError
 from petveil.storage.cohort import find_cohort
+from petveil.storage.exclusions import read_exclusions
 
 
 def causes(root, **options):
@@ -76,6 +78,13 @@ def test_a_cohort_without_images_stops_the_run(tmp_path, make, files):
         find_cohort(tmp_path / "typo")
 
 
+def test_a_cohort_of_links_into_a_failed_mount_stops_the_run(tmp_path):
+    (tmp_path / "p1").symlink_to("unmounted/p1")
+    (tmp_path / "p2_ct.nii").symlink_to("unmounted/p2_ct.nii")
+    with pytest.raises(PetveilError, match=r"p1: it is a link.*mounted"):
+        find_cohort(tmp_path)
+
+
 @pytest.mark.parametrize(
     "table",
     [
@@ -101,6 +110,26 @@ def test_manifests(tmp_path, make, release, table, key):
     assert len({(scan.patient, scan.study) for scan in again}) == 1
 
 
+@pytest.mark.parametrize(
+    "row",
+    ["Anna\xa0Mu\u0308ller,1.0,PET", "anna  müller\0,1E+00,ＰＥＴ", "Anna Müller\u200b,１,pet."],
+)
+def test_a_patient_and_study_are_the_same_however_they_are_typed(tmp_path, make, row):
+    header = "path,patient,study,modality\n"
+    make(tmp_path, {"a.nii": b"", "b.nii": b"", "manifest.csv": f"{header}a.nii,Anna Müller,1,CT\n{header}b.nii,{row}"})
+    found = [(scan.patient, scan.study, scan.claimed) for scan in find_cohort(tmp_path).scans]
+    assert found == [("Anna Müller", "1", "CT"), ("Anna Müller", "1", "PET")]
+
+
+def test_exclusions_match_names_from_a_mac_and_dates_from_a_workbook(tmp_path, make):
+    cohort = find_cohort(make(tmp_path / "in", ["Mu\u0308ller/2021-03-04/ct.nii", "Mu\u0308ller/2022-01-01/ct.nii"]))
+    book = openpyxl.Workbook()
+    book.active.append(["Patient", "Date"])
+    book.active.append(["Müller", datetime(2021, 3, 4)])
+    book.save(tmp_path / "out.xlsx")
+    assert read_exclusions(tmp_path / "out.xlsx", cohort.scans, str) == {("Mu\u0308ller", "2021-03-04")}
+
+
 def test_excel_manifest_with_absolute_paths(tmp_path, make):
     make(tmp_path, ["far/ct.nii", "in/x.txt"])
     book = openpyxl.Workbook()
@@ -119,6 +148,8 @@ def test_excel_manifest_with_absolute_paths(tmp_path, make):
         ("name,age\na,3", "needs the columns"),
         ("path,patient\nct.nii,1\nct.nii,2", "lines 2 and 3"),
         ("path,patient\nct.nii,", "line 2: the patient is empty"),
+        ("path,patient\nct.nii,#N/A", "line 2: the patient is '#N/A'"),
+        ("path,patient\nct.nii,1.23457E+11", "line 2: .* rounded"),
         ("path,patient\ns3://bucket/ct.nii,1", "outside"),
     ],
 )

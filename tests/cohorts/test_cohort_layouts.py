@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petveil.errors import PetveilError
+from petveil.stages.mask_names import marks
 from petveil.storage.cohort import find_cohort
 from petveil.storage.pseudonyms import load_key, released_paths
 
@@ -92,6 +93,52 @@ CASES = {
     "one study": ("folder", {}, """
         CT | in | | CT
         PT | in | | PET"""),
+    "hecktor 2022": ("nnU-Net", {}, """
+        imagesTr/Anna-001__CT | Anna-001 | | CT
+        imagesTr/Anna-001__PT | Anna-001 | | PET
+        labelsTr/Anna-001 | Anna-001 | | label
+        imagesTs/Bob-002__PT | Bob-002 | | PET"""),
+    "hecktor 2025": ("folder", {}, """
+        all/training/Task 1/CHUM-001/CHUM-001__CT | all/training/Task 1/CHUM-001 | | CT
+        all/training/Task 1/CHUM-001/CHUM-001__PT | all/training/Task 1/CHUM-001 | | PET
+        all/training/Task 2/MDA-002/MDA-002__PT | all/training/Task 2/MDA-002 | | PET"""),
+    "validation set": ("nnU-Net", CHANNELS, """
+        imagesVa/Anna_0000 | Anna | | PET
+        labelsVa/Anna | Anna | | label"""),
+    "tcia": ("folder", {}, """
+        HN/Anna/08-27-1885-NA-Neck-06980/2.0-CT WB-45678/x | HN/Anna | 08-27-1885-NA-Neck-06980 | CT
+        HN/Anna/08-27-1885-NA-Neck-06980/4.0-PET AC-98765/x | HN/Anna | 08-27-1885-NA-Neck-06980 | PET
+        HN/Bob/08-27-1885-NA-Neck-11111/Bob_PET_18850827101112_4 | HN/Bob | 08-27-1885-NA-Neck-11111 | PET
+        PSMA-PET-CT-Lesions/PSMA_0a/01-02-2003-NA-x-12345/SUV | PSMA_0a | 01-02-2003-NA-x-12345 | PET"""),
+    "dcm2niix": ("folder", {"Anna/DICOM_WB_20030102101112_2.json": {"Modality": "CT"}}, """
+        Anna/DICOM_WB_20030102101112_2 | Anna | 20030102101112 | CT
+        Anna/DICOM_PET_Corrected_20030102101112_4 | Anna | 20030102101112 | PET
+        Anna/DICOM_PET_20030506101112_4_Eq_1 | Anna | 20030506101112 | PET
+        Bob_Thorax_CT_3.0_20030102111111_2 | Bob | 20030102111111 | CT
+        Bob_PET_20030102111111_4 | Bob | 20030102111111 | PET
+        Anon_1_CT_19000101000000_2 | Anon_1 | 19000101000000 | CT
+        Anon_2_CT_19000101000000_2 | Anon_2 | 19000101000000 | CT"""),
+    "masks beside scans": ("folder", {}, """
+        s0000/ct | s0000 | | CT
+        s0000/segmentations/rib_left_1 | s0000 | | label
+        s0000/segmentations/vertebrae_T3 | s0000 | | label
+        s0000/segmentations/Anna | s0000 | | label
+        Bob_ct | Bob | | CT
+        Bob_mandible_mask | Bob | | label
+        Bob_GTV_70 | Bob | | label
+        Bob_baseline_mask | Bob | baseline | label
+        lung_001_ct | lung_001 | | CT
+        lung_001_seg | lung_001 | | label"""),
+    "autopet with masks below": ("AutoPET", {}, """
+        PETCT_0a/01-02-2003-Anna-12345/CT | PETCT_0a | 01-02-2003-Anna-12345 | CT
+        PETCT_0a/01-02-2003-Anna-12345/totalseg/skull | PETCT_0a | 01-02-2003-Anna-12345 | label"""),
+    "derivatives in their own style": ("BIDS", {}, """
+        sub-Anna/ses-2003/pet/sub-Anna_ses-2003_pet | sub-Anna | ses-2003 | PET
+        derivatives/Bob/sub-Anna/ses-2003/lesion | sub-Anna | ses-2003 | label
+        derivatives/freesurfer/sub-Anna_ses-2003/mri/Anna_aseg | sub-Anna | ses-2003 | label"""),
+    "archive unpacked into a folder of its name": ("folder", {}, """
+        upload/upload/Anna/ct | upload/upload/Anna | | CT
+        upload/upload/Bob/pet | upload/upload/Bob | | PET"""),
     "manifest": ("manifest", MANIFEST, """
         Bob/a | =Anna | 2003 | PET
         b | =Anna | 2003 | CT
@@ -141,6 +188,51 @@ def test_any_loose_folder_is_read_alike_after_release(tmp_path_factory, make, re
     paths, _ = release(make(folder / "in", [f"{stem}.nii" for stem in stems]), folder / "out")
     assert_read_alike(paths, folder / "out")
     assert not re.search("Anna|Bob|20030102|é", " ".join(paths.values()))
+
+
+def test_a_series_is_what_its_sidecar_says_whatever_its_protocol_is_called(tmp_path, make):
+    name = "Anna/DICOM_PET_WB_20030102101112_2"
+    make(tmp_path, {f"{name}.nii": b"", f"{name}.json": {"Modality": "CT"}})
+    assert [scan.claimed for scan in find_cohort(tmp_path).scans] == ["CT"]
+
+
+def test_masks_that_claim_nothing_or_cannot_be_read_are_of_their_scans_patient(tmp_path, make):
+    files = {"Anna": ["Anna/ct.nii", "Anna/body.nii", "Anna/dose.nii", "Anna/PTV_70.nrrd", "Anna/x.nrrd"]}
+    files |= {"Bob": ["Bob_ct.nii", "Bob_tumor.nii"], "Bob_Li": ["Bob_Li.nii"]}
+    cohort = find_cohort(make(tmp_path, [path for paths in files.values() for path in paths]))
+    assert {s.path: s.patient for s in cohort.scans} == {path: who for who, paths in files.items() for path in paths}
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("p1/segmentations/rib_left_1", "rib_left_1"),
+        ("p1/p1_mandible_mask", "X_mandible_mask"),
+        ("p1/Anna_Colon_mask", "X_mask"),
+        ("p1/Colon_ct", "X_ct"),
+        ("p1/liver_4711", "X"),
+        ("Colon/Colon_mask", "X_mask"),
+        ("Lung/Lung_mask", "X_mask"),
+    ],
+)
+def test_a_mask_keeps_its_structures_name_but_never_a_patients(tmp_path, make, release, path, name):
+    scan = f"{path.partition('/')[0]}/pet.nii"
+    paths, _ = release(make(tmp_path / "in", [scan, f"{path}.nii"]), tmp_path / "out")
+    (released,) = (new for old, new in paths.items() if old.path != scan)
+    assert re.sub("part[0-9a-f]{8}", "X", released.rpartition("/")[2]) == f"{name}.nii"
+
+
+@pytest.mark.parametrize(
+    ("kind", "paths"),
+    [
+        ("lesions", "SEG wholebody_seg skin_lesion GTVp PTV70 bonemets_MTV liverTumor CHUM-001/CHUM-001 lesions/a"),
+        ("lesions", "labelsTr/liver labelsVa/a labelsTr/psma_0198face94fbb95f_2020-05-09"),
+        ("anatomy", "skull p01_teeth_seg eye1 lesions/mandible masseter_left vertebrae_C1 brain_mask"),
+        (None, "mask larynx_12 p01_lung_mask lymph_nodes Anna/Anna"),
+    ],
+)
+def test_what_a_masks_name_says(kind, paths):
+    assert {path: marks(f"{path}.nii.gz") for path in paths.split()} == dict.fromkeys(paths.split(), kind)
 
 
 def test_images_folder_as_the_cohort(tmp_path, make, release):

@@ -25,6 +25,7 @@ def saved(tmp_path):
         LONG,
         LONG + "reader,item,rating\n",
         LONG.replace("A,2,2", "a. ,2.0,2.0").replace("B,3", "Ｂ,3E+00"),
+        LONG.replace("A,2,2", "A\0,2\u200b,2") + "Reader,Item,Rating\n",
         "```\n" + LONG + "```\n",
         "Pilot\nReader,Ann\n\nScore;Rater ID;Case\n-;-;-\n1,0;A;x\n2;A;y\n4;A;z\n4;B;z\n4;B;y\n1;B;x\n",
         "item,A,B\nx,1,1\ny,2,4\nz,4,4\n",

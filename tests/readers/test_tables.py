@@ -2,12 +2,14 @@ import subprocess
 import sys
 
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
 
 from petveil.errors import PetveilError
+from petveil.storage import tables
 from petveil.storage.files import write_csv
 from petveil.storage.tables import read_table
 
@@ -61,6 +63,19 @@ def test_workbook_is_searched_for_its_table(tmp_path):
     with pytest.raises(PetveilError, match="each hold a table"):
         read(tmp_path / "t.xlsx")
     assert len(read(tmp_path / "t.xlsx", sheet="scans").rows) == 2
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize(
+    ("limit", "most", "cause"),
+    [("LARGEST_FILE", 50_000, "MB"), ("MOST_ROWS", 100, "100 rows"), ("MOST_CELLS", 100, "100 cells")],
+)
+def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, name, limit, most, cause):
+    frame = pd.DataFrame({"path": ["a" * 50] * 2000})
+    (frame.to_csv if name == "t.csv" else frame.to_excel)(tmp_path / name, index=False)
+    monkeypatch.setattr(tables, limit, most)
+    with pytest.raises(PetveilError, match=f"{cause} at most"):
+        read(tmp_path / name)
 
 
 @given(st.lists(st.text('=+-@ab,;"é\n', min_size=1).filter(lambda text: text == text.strip()), max_size=5))
