@@ -19,6 +19,7 @@ from petveil.stages.deface_jobs import StudyJob, plan_jobs, stored_release
 from petveil.stages.deface_summary import lesion_rows, release_sheets, release_summary, series_after
 from petveil.stages.series import MATCH_COLUMNS, audit_series, match_rows, summarise
 from petveil.stages.summary import audit_summary, scan_rows
+from petveil.stages.whole_cases import withhold_broken_cases
 from petveil.storage.companions import companions
 from petveil.storage.files import Location, is_inside, locate, write_csv
 from petveil.storage.ledger import Ledger
@@ -98,6 +99,7 @@ def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Re
         studies = run.by_patient("Defacing", waits, busy, trouble=_causes)
     shelf.clear_staging()
     releases = sorted([*withheld, *(r for study in studies for r in study)], key=lambda r: r.original.scan.path)
+    releases = withhold_broken_cases(shelf, jobs, releases)
     _note_withheld(run, releases)
     return releases, set_aside
 
