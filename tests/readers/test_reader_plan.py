@@ -12,7 +12,7 @@ from petveil.cli_readers import app
 from petveil.errors import PetveilError
 from petveil.pipeline.readers.forecast import Design, all_pairs, forecast
 from petveil.pipeline.readers.pilot import Model, Pilot, fit_pilot
-from petveil.pipeline.readers.sampler import truncated_normal
+from petveil.pipeline.readers.sampler import truncated_normals
 
 UNEVEN = {"bias_sd": 0.8, "noise_spread": 0.25, "image_sd": 0.7, "reader_image_sd": 0.6}
 
@@ -28,7 +28,9 @@ def predict(model, design, random):
 
 @pytest.mark.parametrize("bounds", [(-np.inf, -3), (-1, np.inf), (-0.2, 0.4), (0.5, 1), (2, 4), (-31, -30), (-1, 2)])
 def test_truncated_normal(bounds, random):
-    draws = [truncated_normal(random, *map(float, bounds)) for _ in range(3000)]
+    # Among rows of other bounds, since one call sorts its rows by proposal.
+    lows, highs = np.tile([bounds, (-np.inf, 0), (3, np.inf), (0, 0.1)], (20_000, 1)).T.copy()
+    draws = truncated_normals(random, lows, highs)[::4]
     assert stats.kstest(draws, stats.truncnorm(*bounds).cdf).pvalue > 0.001
 
 

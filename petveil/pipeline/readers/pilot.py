@@ -7,6 +7,7 @@ The peaks describe the truth alone, so noise is counted once. A few readers say 
 so the fit is Bayesian, and hands on what it does not know as a spread of draws.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ class Fit:
 
 
 def fit_pilot(pilot: Pilot, random: np.random.Generator) -> Fit:
-    reader, item = map(np.ascontiguousarray, np.nonzero(~np.isnan(pilot.scores)))
+    reader, item = np.nonzero(~np.isnan(pilot.scores))
     images = np.empty((pilot.scores.shape[1], 0), int) if pilot.images is None else pilot.images
     groupings = (
         _group(reader[:, None]),
@@ -74,10 +75,13 @@ def fit_pilot(pilot: Pilot, random: np.random.Generator) -> Fit:
     )
     low, high = map(float, pilot.scale)
     thinning = int(np.clip(RATING_SWEEPS // (DRAWS * len(item)), *SWEEPS_PER_DRAW))
-    chains = [
-        run_chain(random, pilot.scores[reader, item], reader, item, *groupings, low, high, DRAWS // CHAINS, thinning)
-        for _ in range(CHAINS)
-    ]
+    rows = pilot.scores[reader, item], item.astype(np.uint32), *groupings
+
+    def chain(own: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return run_chain(own, *rows, low, high, DRAWS // CHAINS, thinning)
+
+    with ThreadPoolExecutor(CHAINS) as pool:
+        chains = list(pool.map(chain, random.spawn(CHAINS)))
     models, bias, noise = map(np.concatenate, zip(*chains, strict=True))
     swapped = models[:, 0] > models[:, 1]
     models[swapped, :5] = models[swapped][:, [1, 0, 3, 2, 4]] * [1, 1, 1, 1, -1] + [0, 0, 0, 0, 1]
@@ -88,4 +92,6 @@ def _group(labels: np.ndarray) -> Grouping:
     """From the labels that each row carries, the rows that carry each label."""
     order = np.argsort(labels, axis=None, kind="stable")
     starts = np.unique(labels.ravel()[order], return_index=True)[1]
-    return Grouping(np.append(starts, labels.size), order // max(labels.shape[1], 1))
+    return Grouping(
+        np.append(starts, labels.size).astype(np.uint32), (order // max(labels.shape[1], 1)).astype(np.uint32)
+    )

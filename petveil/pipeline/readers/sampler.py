@@ -19,20 +19,22 @@ MEAN_BIAS_SD = 0.06
 MEAN_IMAGE_SD = 0.04
 MEAN_NOISE_SPREAD = 0.15  # of log noise, so it has no unit
 WARM_UP = 400
+ROWS_IN_CACHE = 1024
+
+compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
 
 
 class Grouping(NamedTuple):
-    """Group g holds `rows[starts[g]:starts[g + 1]]`."""
+    """Group g holds `rows[starts[g]:starts[g + 1]]`. Both are unsigned, which spares a check at every index."""
 
     starts: np.ndarray
     rows: np.ndarray
 
 
-@njit(cache=True)
+@compiled
 def run_chain(
     random: Generator,
     rating: np.ndarray,
-    reader: np.ndarray,
     item: np.ndarray,
     by_reader: Grouping,
     by_reader_and_image: Grouping,
@@ -42,8 +44,9 @@ def run_chain(
     draws: int,
     thinning: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Draws of the model's ten parameters, and of each reader's bias and noise."""
-    length, readers, items = high - low, len(by_reader.starts) - 1, item.max() + 1
+    """Draws of the model's ten parameters, and of each reader's bias and noise. Rows come reader by reader."""
+    starts = by_reader.starts
+    length, readers, items = high - low, len(starts) - 1, np.int64(item.max()) + 1
     models, biases, noises = np.empty((draws, 10)), np.empty((draws, readers)), np.empty((draws, readers))
     mixture, steps = np.empty(5), np.empty(5)
     for index, start in enumerate((0.25, 0.75, 0.12, 0.12)):
@@ -59,30 +62,33 @@ def run_chain(
     for sweep in range(-WARM_UP, draws * thinning):
         precision, pull = np.zeros(items), np.zeros(items)
         noise = np.exp(log_noise)
-        for row in range(len(rating)):
-            weight[row] = 1 / noise[reader[row]] ** 2
-            precision[item[row]] += weight[row]
-            pull[item[row]] += weight[row] * error[row]
+        for reader in range(readers):
+            own_weight = 1 / noise[reader] ** 2
+            for row in range(starts[reader], starts[reader + 1]):
+                weight[row] = own_weight
+                precision[item[row]] += own_weight
+                pull[item[row]] += own_weight * error[row]
         tuning = 0.1 if sweep < 0 else 0.0
         moved, image_sd = _update_truth(
             random, truth, pull, precision, mixture, steps, tuning, image, image_sd, items_by_image, low, high
         )
 
-        counts, squares = np.zeros(readers), np.zeros(readers)
         for row in range(len(rating)):
-            expected, sd = score[row] - error[row] + moved[item[row]], noise[reader[row]]
-            above = -np.inf if rating[row] == low else (rating[row] - 0.5 - expected) / sd
-            below = np.inf if rating[row] == high else (rating[row] + 0.5 - expected) / sd
-            error[row] = sd * truncated_normal(random, above, below)
-            score[row] = expected + error[row]
+            error[row] -= moved[item[row]]
+        for reader in range(readers):
+            for first in range(np.int64(starts[reader]), np.int64(starts[reader + 1]), ROWS_IN_CACHE):
+                rows = slice(first, min(first + ROWS_IN_CACHE, np.int64(starts[reader + 1])))
+                _draw_scores(random, rating[rows], score[rows], error[rows], noise[reader], low, high)
         bias_sd = _update_effects(random, bias, bias_sd, MEAN_BIAS_SD * length, by_reader, error, weight)
         view_sd = _update_effects(random, view, view_sd, MEAN_IMAGE_SD * length, by_reader_and_image, error, weight)
         shift = _shift_into_peaks(random, bias, bias_sd, 1.0, mixture, low, high)
         for index in range(items):
             truth[index] += shift
-        for row in range(len(rating)):
-            counts[reader[row]] += 1
-            squares[reader[row]] += error[row] ** 2
+        counts, squares = np.empty(readers), np.zeros(readers)
+        for reader in range(readers):
+            counts[reader] = starts[reader + 1] - starts[reader]
+            for row in range(starts[reader], starts[reader + 1]):
+                squares[reader] += error[row] ** 2
         centre, spread = _update_noise(random, log_noise, centre, spread, counts, squares, length)
 
         if sweep >= 0 and sweep % thinning == 0:
@@ -95,32 +101,73 @@ def run_chain(
     return models, biases, noises
 
 
-@njit(cache=True)
-def truncated_normal(random: Generator, low: float, high: float) -> float:
-    """A standard normal between two bounds, by whichever proposal of Robert (1995) is seldom rejected there."""
-    sign = 1.0
-    if low + high < 0:
-        sign, low, high = -1.0, -high, -low
-    while True:
-        if low < 0.3 and high - low > 2:
-            value, excess = random.standard_normal(), 0.0
-        elif low >= 0.3 and low * (high - low) > 1:
-            rate = (low + np.sqrt(low**2 + 4)) / 2
-            value = low + random.standard_exponential() / rate
-            excess = (value - rate) ** 2 / 2
-        else:
-            value = low + (high - low) * random.random()
-            excess = (value**2 - max(low, 0.0) ** 2) / 2
-        if low <= value <= high and (excess == 0 or random.standard_exponential() > excess):
-            return sign * value
+@compiled
+def _draw_scores(
+    random: Generator,
+    rating: np.ndarray,
+    score: np.ndarray,
+    error: np.ndarray,
+    sd: float,
+    low: float,
+    high: float,
+) -> None:
+    """Draw the unseen scores behind some of one reader's ratings, and their errors."""
+    above, below = np.empty(len(rating)), np.empty(len(rating))
+    for row in range(len(rating)):
+        gap = rating[row] - score[row] + error[row]
+        above[row] = -np.inf if rating[row] == low else (gap - 0.5) / sd
+        below[row] = np.inf if rating[row] == high else (gap + 0.5) / sd
+    normal = truncated_normals(random, above, below)
+    for row in range(len(rating)):
+        score[row] += sd * normal[row] - error[row]
+        error[row] = sd * normal[row]
 
 
-@njit(cache=True)
+@compiled
+def truncated_normals(random: Generator, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """Standard normals between bounds, each by whichever proposal of Robert (1995) is seldom rejected there.
+
+    Rows are listed by proposal, and the rejected are listed for another round, by sums and not by branches:
+    mispredicted ones would take two thirds of the time.
+    """
+    values, waiting = np.empty(len(lows)), np.empty((3, len(lows)), np.uint32)
+    wide = tail = narrow = np.uint64(0)
+    for row in range(len(lows)):
+        low, width = max(lows[row], -highs[row]), highs[row] - lows[row]
+        is_wide, is_tail = (low < 0.3) & (width > 2), (low >= 0.3) & (low * width > 1)
+        waiting[0, wide] = waiting[1, tail] = waiting[2, narrow] = row
+        wide, tail = wide + np.uint64(is_wide), tail + np.uint64(is_tail)
+        narrow += np.uint64(not (is_wide | is_tail))
+    for proposal, left in enumerate((wide, tail, narrow)):
+        while left:
+            rejected = np.uint64(0)
+            for at in range(left):
+                index = waiting[proposal, at]
+                low, high = max(lows[index], -highs[index]), max(highs[index], -lows[index])
+                if proposal == 0:
+                    value = random.standard_normal()
+                    is_kept = (low <= value) & (value <= high)
+                elif proposal == 1:
+                    rate = (low + np.sqrt(low**2 + 4)) / 2
+                    value = low + random.standard_exponential() / rate
+                    is_kept = (value <= high) & (random.standard_exponential() > (value - rate) ** 2 / 2)
+                else:
+                    value = low + (high - low) * random.random()
+                    is_kept = random.standard_exponential() > (value**2 - max(low, 0.0) ** 2) / 2
+                values[index], waiting[proposal, rejected] = value, index
+                rejected += np.uint64(not is_kept)
+            left = rejected
+    for row in range(len(lows)):
+        values[row] *= -1.0 if lows[row] < -highs[row] else 1.0
+    return values
+
+
+@compiled
 def _accept(random: Generator, log_ratio: float) -> bool:
     return random.standard_exponential() > -log_ratio
 
 
-@njit(cache=True)
+@compiled
 def _update_truth(
     random: Generator,
     truth: np.ndarray,
@@ -174,7 +221,7 @@ def _update_truth(
     return moved, image_sd
 
 
-@njit(cache=True)
+@compiled
 def _peak_densities(mixture: np.ndarray, value: float, blur: float) -> tuple[float, float]:
     lower, upper = 1 / (mixture[2] ** 2 + blur), 1 / (mixture[3] ** 2 + blur)
     return (
@@ -183,12 +230,12 @@ def _peak_densities(mixture: np.ndarray, value: float, blur: float) -> tuple[flo
     )
 
 
-@njit(cache=True)
+@compiled
 def _on_scale(mixture: np.ndarray, shift: float, low: float, high: float) -> bool:
     return low - 0.5 < min(mixture[0], mixture[1]) + shift and max(mixture[0], mixture[1]) + shift < high + 0.5
 
 
-@njit(cache=True)
+@compiled
 def _mixture_log_density(mixture: np.ndarray, seen: np.ndarray, blur: np.ndarray, low: float, high: float) -> float:
     """Under priors that are flat on the scale for the peaks, half-normal for their SDs and Beta(2, 2) for the share."""
     if not (_on_scale(mixture, 0.0, low, high) and mixture[2] > 0 and mixture[3] > 0 and 0 < mixture[4] < 1):
@@ -201,7 +248,7 @@ def _mixture_log_density(mixture: np.ndarray, seen: np.ndarray, blur: np.ndarray
     return total
 
 
-@njit(cache=True)
+@compiled
 def _row_effects(effects: np.ndarray, grouping: Grouping, rows: int) -> np.ndarray:
     total = np.zeros(rows)
     for group in range(len(effects)):
@@ -210,7 +257,7 @@ def _row_effects(effects: np.ndarray, grouping: Grouping, rows: int) -> np.ndarr
     return total
 
 
-@njit(cache=True)
+@compiled
 def _update_effects(
     random: Generator,
     effects: np.ndarray,
@@ -250,7 +297,7 @@ def _update_effects(
     return _update_sd(random, effects, 0.0, sd, prior_mean)
 
 
-@njit(cache=True)
+@compiled
 def _update_sd(random: Generator, values: np.ndarray, mean: float, sd: float, prior_mean: float) -> float:
     squares = 0.0
     for value in values:
@@ -260,7 +307,7 @@ def _update_sd(random: Generator, values: np.ndarray, mean: float, sd: float, pr
     return proposed if _accept(random, gain - (proposed - sd) / prior_mean) else sd
 
 
-@njit(cache=True)
+@compiled
 def _shift_into_peaks(
     random: Generator, effects: np.ndarray, sd: float, per_row: float, mixture: np.ndarray, low: float, high: float
 ) -> float:
@@ -277,12 +324,12 @@ def _shift_into_peaks(
     return shift
 
 
-@njit(cache=True)
+@compiled
 def _noise_gain(log_noise: float, change: float, count: float, squares: float) -> float:
     return -count * change - squares / 2 * (np.exp(-2 * (log_noise + change)) - np.exp(-2 * log_noise))
 
 
-@njit(cache=True)
+@compiled
 def _update_noise(
     random: Generator,
     log_noise: np.ndarray,
