@@ -202,10 +202,11 @@ def test_the_model_is_that_of_the_lowest_validation_loss():
     # Whatever is learned from the others makes this patient worse.
     clean[validating] = noisy[validating]
     model, curves = training.train(noisy, clean, names(10), training.Recipe(epochs=5, batch_size=3))
-    assert curves.best_epoch < 4
+    best_epoch = np.argmin(curves.validation)
+    assert best_epoch < 4
     pictures = tensor(noisy[validating]).float()
     measured = similarity.loss(model.cpu()(pictures), pictures).item()
-    assert np.abs(np.array(curves.validation) - measured).argmin() == curves.best_epoch
+    assert np.abs(np.array(curves.validation) - measured).argmin() == best_epoch
 
 
 @deep

@@ -6,7 +6,11 @@ from sklearn.metrics import cohen_kappa_score, confusion_matrix
 from statsmodels.stats.inter_rater import cohens_kappa
 
 from petveil.pipeline.readers.agreement import pairwise_sums
-from petveil.pipeline.readers.kappa import Sums, item_terms, quadratic_kappa
+from petveil.pipeline.readers.kappa import Sums, item_terms, kappa_of_totals
+
+
+def quadratic_kappa(a, b):
+    return kappa_of_totals(item_terms(a, b).sum(axis=0))
 
 
 @st.composite

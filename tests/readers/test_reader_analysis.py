@@ -10,7 +10,7 @@ from sklearn.mixture import GaussianMixture
 from petveil import readers
 from petveil.errors import PetveilError
 from petveil.pipeline.readers.jackknife import correlation_interval, estimate_with_margin
-from petveil.pipeline.readers.kappa import item_terms, kappa_of_totals, quadratic_kappa
+from petveil.pipeline.readers.kappa import item_terms, kappa_of_totals
 from petveil.pipeline.readers.mixture import NARROWEST, fit_peaks
 from petveil.pipeline.readers.regression import independent_r2_margin
 
@@ -66,7 +66,7 @@ def test_kappa_intervals_cover_when_pairs_share_images(image_sd):
 
     scores = 5 + random.normal(size=(171, 1000)) + of_images(1000) + random.normal(size=(2, 171, 1000))
     scores = np.rint((scores + 0.5 * np.array([of_images(1000), of_images(1000)])).clip(1, 9))
-    truth = quadratic_kappa(*scores.reshape(2, -1))
+    truth = kappa_of_totals(item_terms(*scores.reshape(2, -1)).sum(axis=0))
 
     def coverage(images):
         low, high = correlation_interval(*estimate_with_margin(kappa_of_totals, item_terms(*scores), images))

@@ -47,11 +47,6 @@ class Curves:
     training: list[float]
     validation: list[float]
 
-    @property
-    def best_epoch(self) -> int:
-        """The index of the lowest validation loss."""
-        return int(np.argmin(self.validation))
-
 
 def train(
     pet: np.ndarray,

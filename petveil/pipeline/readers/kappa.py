@@ -48,8 +48,3 @@ def item_terms(a: ArrayLike, b: ArrayLike) -> np.ndarray:
 def kappa_of_totals(totals: np.ndarray) -> np.ndarray:
     """Kappa from summed `item_terms`."""
     return Sums(*np.moveaxis(totals, -1, 0)).kappa()
-
-
-def quadratic_kappa(a: ArrayLike, b: ArrayLike) -> np.ndarray:
-    """Kappa along the last axis, over the items that both sides scored."""
-    return kappa_of_totals(item_terms(a, b).sum(axis=-2))

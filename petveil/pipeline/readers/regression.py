@@ -78,8 +78,10 @@ def _solve(totals: np.ndarray) -> np.ndarray:
     size = round(totals.shape[-1] ** 0.5)
     products = totals.reshape(*totals.shape[:-1], size, size)
     cross, squares = products[..., :-1, -1], products[..., -1, -1]
-    # Leaving an image out can make attributes collinear, which a plain inverse would not survive.
-    weights = (np.linalg.pinv(products[..., :-1, :-1], rtol=1e-13, hermitian=True) @ cross[..., None])[..., 0]
+    # Leaving an image out can make attributes collinear, which a trace of ridge survives, at a tenth of pinv's cost.
+    gram = products[..., :-1, :-1]
+    ridge = 1e-13 * (1 + np.linalg.trace(gram))[..., None, None] * np.eye(size - 1)
+    weights = np.linalg.solve(gram + ridge, cross[..., None])[..., 0]
     with np.errstate(invalid="ignore", divide="ignore"):
         unexplained = (squares - np.vecdot(weights, cross)) / (squares - cross[..., 0] ** 2 / products[..., 0, 0])
     return np.concatenate([weights, np.sqrt((1 - unexplained).clip(0, 1))[..., None]], axis=-1)
