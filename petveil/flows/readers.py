@@ -19,7 +19,7 @@ SLOWEST_RATINGS_PER_SECOND = 10**6
 def run_simulation(settings: Simulation, out: Location | None, compute: Compute) -> Sweep:
     """Simulate, and save under `out` if given. The result is the same wherever the jobs run."""
     if out:
-        prepare(out)
+        prepare(out, "simulate")
 
     def finish(sweep: Sweep) -> Sweep:
         if out:

@@ -28,7 +28,7 @@ def run_analysis(source: Any, table: RatingTable, out: Location | None) -> tuple
     """`source` is a path or a DataFrame."""
     ratings, path = _load(source, table)
     if out:
-        prepare(out)
+        prepare(out, "analyze", path)
     analysis = analyze(ratings)
     labels = ratings.labels | {MEAN_READER: MEAN_READER}
     summary = stamp(
@@ -43,13 +43,14 @@ def run_analysis(source: Any, table: RatingTable, out: Location | None) -> tuple
     if out:
         from petveil.report.readers_analysis import analysis_page
 
-        page = analysis_page(ratings, analysis, summary)
-        save(out, summary, page, shareable={}, private=analysis._asdict(), source=path)
+        save(out, "analyze", summary, analysis_page(ratings, analysis, summary), analysis)
     return analysis, summary
 
 
 def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location | None) -> tuple["Plan", Summary]:
     ratings, path = _load(source, table)
+    if out:
+        prepare(out, "plan", path)
     from petveil.pipeline.readers.planning import LEVEL, plan
     from petveil.report.readers_plan import plan_page
     from petveil.report.readers_wording import plan_wording
@@ -60,8 +61,6 @@ def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location 
             raise PetveilError(
                 f"no rating is above {highest:g}, and a plan depends on where the scale ends; give --scale"
             )
-        if out:
-            prepare(out)
         print("Fitting the pilot. The first run on a machine also compiles the sampler.", file=sys.stderr)
         result = plan(ratings, attribute, settings)
     except PetveilError as error:
@@ -85,8 +84,7 @@ def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location 
         pilot=_describe(ratings),
     )
     if out:
-        shareable, private = {"curve": result.curve, "model": result.model}, {"reader_effects": result.readers}
-        save(out, summary, plan_page(result, summary), shareable=shareable, private=private, source=path)
+        save(out, "plan", summary, plan_page(result, summary), (result.curve, result.model, result.readers))
     return result, summary
 
 

@@ -45,4 +45,4 @@ def save_simulation(settings: Simulation, sweep: Sweep, out: Location) -> None:
         "noise": np.repeat(settings.noise, len(settings.readers)),
         "readers": np.tile(settings.readers, len(settings.noise)),
     } | {name: cells.ravel() for name, cells in sweep.items()}
-    save(out, summary, simulation_page(settings, sweep, summary), shareable={"simulation": table}, private={})
+    save(out, "simulate", summary, simulation_page(settings, sweep, summary), [table])
