@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from petveil.report.headline import Entry, main_entries, strongest
 from petveil.report.objectives import objective_figures
 from petveil.report.page import COLOURS, embed, new_figure, render_page
-from petveil.report.top_plots import Entry, plot_chance, plot_top
+from petveil.report.top_plots import plot_chance, plot_top
 
 
 def audit_report(summary: dict[str, Any]) -> str:
-    entries = summary["matching"] or summary["matching_other_studies"]
+    entries = main_entries(summary)
     return render_page(
         "audit.html",
         summary=summary,
@@ -19,13 +20,7 @@ def audit_report(summary: dict[str, Any]) -> str:
     )
 
 
-def strongest(entries: Sequence[Entry]) -> Entry | None:
-    """An audit answers for the best that anyone could do, not for the average matcher or the largest gallery."""
-    among_patients = [entry | entry.get("without_photos", {}) for entry in entries]
-    return max(among_patients, key=lambda entry: entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"], default=None)
-
-
-def label_of(entry: Entry) -> str:
+def _label_of(entry: Entry) -> str:
     return entry["matcher"] if entry["denoiser"] == "none" else f"{entry['matcher']}, {entry['denoiser']}"
 
 
@@ -34,7 +29,7 @@ def _matching_figure(entries: Sequence[Entry], separation: dict[str, list[float]
     matchers = dict.fromkeys(entry["matcher"] for entry in entries)
     shown = [best for name in matchers if (best := strongest([e for e in entries if e["matcher"] == name]))]
     for entry in shown:
-        plot_top(panels[0], entry["top"], label_of(entry))
+        plot_top(panels[0], entry["top"], _label_of(entry))
     plot_chance(panels[0], shown[0])
     panels[0].set(ylabel="PETs (%)", title="How often a PET finds its own CT")
     panels[0].legend(fontsize="small")

@@ -1,43 +1,50 @@
 """What the commands print."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
 MOST_FAILURES_LISTED = 40
 
 
+def has_gaps(summary: dict[str, Any]) -> bool:
+    return bool(summary["verdicts"]["unassessed"] or summary.get("outcomes", {}).get("withheld"))
+
+
 def summary_text(summary: dict[str, Any], out: str) -> str:
-    from petveil.report.audit import strongest
+    from petveil.report.headline import best_of_stage, is_above_chance, main_entries, strongest
     from petveil.report.page import count_of, percent
 
-    cohort, run = summary["cohort"], summary["run"]
+    cohort, run, entries, folder = summary["cohort"], summary["run"], main_entries(summary), out.rstrip("/")
     lines = [
         f"{count_of(cohort['files'], 'image file')} of {count_of(cohort['patients'], 'patient')} "
         f"({run['computed']} computed, {run['reused']} reused)",
         f"Verdicts: {_counts(summary['verdicts'])}",
     ]
-    if "outcomes" in summary:
-        lines.append(f"Outcomes: {_counts(summary['outcomes'])}")
-    for stage, heading in (("before", "Before"), ("after", "After"), (None, "Matching")):
-        entries = summary["matching"] or summary["matching_other_studies"]
-        by_face = [e for e in entries if e.get("stage") == stage and (not stage or e["matcher"] != "head")]
-        if best := strongest(by_face):
+    headlines = {"Matching": strongest(entries)}
+    if outcomes := summary.get("outcomes"):
+        lines.append(f"Outcomes: {_counts(outcomes)}")
+        headlines = {
+            "Before": best_of_stage(entries, "before"),
+            "After": best_of_stage(entries, "after"),
+            "After, by the rest of the head": best_of_stage(entries, "after", by_head=True),
+        }
+    for heading, best in headlines.items():
+        if best:
             first = best["top"]["1"]
             lines.append(
                 f"{heading}: {percent(first['rate'])} of {best.get('query', 'PET')}s find their own CT first, among "
                 f"{best['gallery']:,} ({best['matcher']} matcher; chance {percent(first['chance'])})"
             )
-    if linked := strongest([e for e in summary["matching"] if e.get("stage") == "after" and e["matcher"] == "head"]):
-        lines.append(
-            f"Still linked by the rest of the head: {percent(linked['top']['1']['rate'])} of {linked['query']}s"
-        )
-    if summary["no_matching"]:
+    if summary["no_matching"] and not entries:
         lines.append(f"No matching. {summary['no_matching']}")
-    if summary["verdicts"]["unassessed"] or summary.get("outcomes", {}).get("withheld"):
-        lines.append(f"Not assessed is not safe. For the causes, run: petveil status {_quoted(out)}")
-    if "outcomes" in summary:
-        lines.append(f"To share: {out.rstrip('/')}/cohort")
-    return "\n".join([*lines, f"Report: {out.rstrip('/')}/report.html"])
+    if has_gaps(summary):
+        lines.append(f"Not assessed is not safe. For the causes, run: petveil status {shlex.quote(out)}")
+    if is_above_chance(headlines.get("After")):
+        lines.append(f"Do not share {folder}/cohort: its faces still match more often than chance")
+    elif outcomes and (outcomes["defaced"] or outcomes["no_head"]):
+        lines.append(f"To share: {folder}/cohort")
+    return "\n".join([*lines, f"Report: {folder}/report.html"])
 
 
 def status_text(status: dict[str, Any], patients: Sequence[str], everything: bool) -> str:
@@ -77,9 +84,3 @@ def _counts(counts: dict[str, int]) -> str:
 def _printable(text: str) -> str:
     """File names can hold terminal escapes."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def _quoted(text: str) -> str:
-    import shlex
-
-    return shlex.quote(text)

@@ -3,18 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from petveil.report.audit import Entry, plot_chance, plot_top, strongest
+from petveil.report.headline import Entry, best_of_stage, main_entries
 from petveil.report.page import embed, new_figure, render_page
+from petveil.report.top_plots import plot_chance, plot_top
 
 
 def deface_report(summary: dict[str, Any]) -> str:
-    entries = [
-        entry for entry in summary["matching"] or summary["matching_other_studies"] if entry["denoiser"] == "none"
-    ]
-
-    def best(stage: str, *, by_head: bool) -> Entry | None:
-        return strongest([e for e in entries if e["stage"] == stage and (e["matcher"] == "head") == by_head])
-
+    entries = [entry for entry in main_entries(summary) if entry["denoiser"] == "none"]
     table: dict[str, dict[str, Entry]] = {}
     for entry in entries:
         table.setdefault(entry["matcher"], {})[f"{entry['stage']} {entry['query']}"] = entry
@@ -23,9 +18,9 @@ def deface_report(summary: dict[str, Any]) -> str:
         summary=summary,
         entries=entries,
         table=table,
-        face_before=best("before", by_head=False),
-        face_after=best("after", by_head=False),
-        head_after=best("after", by_head=True),
+        face_before=best_of_stage(entries, "before"),
+        face_after=best_of_stage(entries, "after"),
+        head_after=best_of_stage(entries, "after", by_head=True),
         figure=_figure(entries) if entries else None,
     )
 

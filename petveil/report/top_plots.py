@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from petveil.report.headline import Entry
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-Entry = dict[str, Any]
 
 
 def plot_top(panel: "Axes", top: dict[str, Entry], label: str, **style: Any) -> None:

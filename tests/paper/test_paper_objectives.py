@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from petveil import PetveilError
 from petveil.pipeline.matching.placement import EYE_CORNERS, placement_errors
 from petveil.pipeline.matching.ranks import chances_in_part
-from petveil.report.audit import strongest
+from petveil.report.headline import strongest
 from petveil.stages.objectives import placement_row, retrieval
 from petveil.stages.series import Entry, Match, Photos, Series, Side, match_rows, summarise
 from petveil.storage.blocks import Member
