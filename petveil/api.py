@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from petveil.errors import PetveilError
+
 Where = str | os.PathLike[str]
 
 
@@ -15,27 +17,21 @@ def audit(
     exclude: Where | None = None,
     weights: Where | None = None,
     retrain: bool | None = None,
-    config: Where | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    only_failed: bool = False,
-    patients: Sequence[str] = (),
-    **settings: Any,
+    **options: Any,
 ) -> dict[str, Any]:
     """Audit a cohort, write the results to `out`, and return what `summary.json` holds.
 
-    Further keywords are settings, as a TOML file would give them: `preset="paper"`, `rendering={"size": 256}`.
+    `options` are `config`, `workers`, `scheduler`, `only_failed` and `patients`, as the command has them; and any
+    setting, as a TOML file would give it: `preset="paper"`, `rendering={"size": 256}`.
     """
     from petveil.flows.audit import run_audit
-    from petveil.settings import merged
 
     flags = {
         "photos": photos and str(photos),
         "exclusions": {"file": exclude and str(exclude)},
         "training": {"weights": weights and str(weights), "retrain": retrain},
     }
-    settings = merged(settings, flags)
-    return run_audit(*_arguments(cohort, out, config, workers, scheduler, only_failed, patients, settings))
+    return run_audit(*_arguments(cohort, out, flags, **options))
 
 
 def deface(
@@ -45,20 +41,16 @@ def deface(
     extent: str | None = None,
     keep_names: bool | None = None,
     key_file: Where | None = None,
-    config: Where | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    only_failed: bool = False,
-    patients: Sequence[str] = (),
-    **settings: Any,
+    **options: Any,
 ) -> dict[str, Any]:
-    """Write a copy without faces to `out/cohort`, audit it again, and return what `summary.json` holds."""
-    from petveil.flows.deface import run_deface
-    from petveil.settings import merged
+    """Write a copy without faces to `out/cohort`, audit it again, and return what `summary.json` holds.
 
-    defacing = {"extent": extent, "keep_names": keep_names, "key_file": key_file and str(key_file)}
-    settings = merged(settings, {"defacing": defacing})
-    return run_deface(*_arguments(cohort, out, config, workers, scheduler, only_failed, patients, settings))
+    `options` are those of `audit`.
+    """
+    from petveil.flows.deface import run_deface
+
+    flags = {"defacing": {"extent": extent, "keep_names": keep_names, "key_file": key_file and str(key_file)}}
+    return run_deface(*_arguments(cohort, out, flags, **options))
 
 
 def verify(out: Where) -> list[str]:
@@ -98,39 +90,49 @@ def phantom(
 ) -> None:
     """Write a synthetic PET/CT cohort in AutoPET's layout."""
     from petveil.stages.phantom import write_phantoms
-    from petveil.storage.files import locate
+    from petveil.storage.files import locate, output_errors
 
-    write_phantoms(
-        locate(folder), patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms
-    )
+    with output_errors(locate(folder)):
+        write_phantoms(
+            locate(folder), patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms
+        )
 
 
 def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> dict[str, Any]:
     """Write phantoms to `out/phantoms`, and audit them into `out`."""
-    from petveil.storage.files import locate, make_folder
+    from petveil.storage.files import locate, make_folder, output_errors
+    from petveil.storage.output_folder import check_output
 
-    make_folder(locate(out))
-    phantom(locate(out) / "phantoms", patients=patients)  # type: ignore[arg-type]
-    return audit(locate(out) / "phantoms", out, workers=workers)  # type: ignore[arg-type]
+    folder = locate(out)
+    cohort: Any = folder / "phantoms"
+    with output_errors(folder):
+        check_output(folder, {}, defacing=False)
+        if (folder / "store.zarr").exists() and not cohort.exists():
+            raise PetveilError(f"{folder}: the demo would replace the audit that it holds; choose another --out")
+        make_folder(folder)
+    phantom(cohort, patients=patients)
+    return audit(cohort, out, workers=workers)
 
 
 def _arguments(
     cohort: Where,
     out: Where,
-    config: Where | None,
-    workers: int | None,
-    scheduler: str | None,
-    only_failed: bool,
-    patients: Sequence[str],
-    settings: dict[str, Any],
+    flags: dict[str, Any],
+    /,
+    *,
+    config: Where | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    only_failed: bool = False,
+    patients: Sequence[str] | None = None,
+    **settings: Any,
 ) -> tuple[Any, Any, Any, Any]:
-    from petveil.errors import PetveilError
     from petveil.flows.run import Choice
     from petveil.settings import load_settings, merged
     from petveil.storage.files import locate
 
     if workers and scheduler:
         raise PetveilError("give --workers or --scheduler, not both: a scheduler brings its own workers")
-    flags = merged(settings, {"compute": {"workers": workers, "scheduler": scheduler}})
-    choice = Choice(only_failed, (patients,) if isinstance(patients, str) else tuple(patients))
+    flags = merged(merged(settings, flags), {"compute": {"workers": workers, "scheduler": scheduler}})
+    choice = Choice(only_failed, (patients,) if isinstance(patients, str) else tuple(patients or ()))
     return locate(cohort), locate(out), load_settings(config, **flags), choice

@@ -1,7 +1,9 @@
 """The commands. Each imports its work when called, so that --help stays quick."""
 
+import gc
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +13,16 @@ from petveil import api, cli_collect, cli_readers, cli_serve
 from petveil.errors import PetveilError
 from petveil.report import console
 
+INTERRUPTED = 130
+
 app = typer.Typer(
     help="Find, measure and remove the faces in a PET/CT cohort; run and size reader studies.\n\n"
     "Exit status: 0 done; 1 finished, but some scan is unassessed or withheld; 2 could not start or go on.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # the boxed help is slower, and shows flags as if they took a value
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 cli_readers.app.add_typer(cli_collect.app)
 app.add_typer(cli_readers.app, name="readers")
@@ -32,6 +38,7 @@ OnlyFailed = Annotated[bool, typer.Option("--only-failed", help="Work only on pa
 Patients = Annotated[
     list[str] | None, typer.Option("--patient", help="Redo this patient only; may be repeated.", metavar="ID")
 ]
+People = Annotated[int, typer.Option(help="How many synthetic patients.", metavar="N")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary to stdout as JSON.")]
 
 
@@ -77,24 +84,11 @@ def audit(
     patients: Patients = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find which scans show a face, and how well each PET can be matched to its CT."""
-    summary = api.audit(
-        cohort,
-        out,
-        config=config,
-        workers=workers,
-        scheduler=scheduler,
-        only_failed=only_failed,
-        patients=patients or (),
-        matchers=matchers,
-        denoise=denoise,
-        preset=preset,
-        photos=photos,
-        exclude=exclude,
-        weights=weights,
-        retrain=retrain or None,
-    )
-    _finish(summary, out, as_json)
+    """Find which scans show a face, and how well they match.
+
+    Each PET is matched against every patient's CT. The result is DIR/report.html.
+    """
+    _run(api.audit, **locals())
 
 
 @app.command()
@@ -115,20 +109,11 @@ def deface(
     patients: Patients = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a copy without faces to DIR/cohort, and prove by a second audit that it worked."""
-    summary = api.deface(
-        cohort,
-        out,
-        extent=extent,
-        keep_names=keep_names or None,
-        key_file=key_file,
-        config=config,
-        workers=workers,
-        scheduler=scheduler,
-        only_failed=only_failed,
-        patients=patients or (),
-    )
-    _finish(summary, out, as_json)
+    """Write a copy without faces, and prove it by a second audit.
+
+    DIR/cohort is the one folder to share.
+    """
+    _run(api.deface, **locals())
 
 
 @app.command()
@@ -146,7 +131,7 @@ def forget(
     undo: Annotated[bool, typer.Option("--undo", help="Let the next run take this patient in again.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Remove all that was derived from one patient, and pass over their files from now on."""
+    """Remove all that was derived from one patient. Later runs pass over their files."""
     removed = api.forget(out, patient, undo=undo)
     print(json.dumps(removed, indent=1) if as_json else console.forget_text(removed))
 
@@ -169,33 +154,47 @@ def status(
 @app.command()
 def phantom(
     folder: Annotated[str, typer.Argument(help="A new folder.", metavar="DIR")],
-    patients: int = 12,
-    seed: int = 0,
-    visits: Annotated[int, typer.Option(help="Studies for each patient.")] = 1,
+    patients: People = 12,
+    seed: Annotated[int, typer.Option(help="Each seed gives other people.")] = 0,
+    visits: Annotated[int, typer.Option(help="Studies for each patient.", metavar="N")] = 1,
     whole_body: Annotated[bool, typer.Option("--whole-body", help="From the crown to the thighs.")] = False,
     cut: Annotated[bool, typer.Option("--cut", help="End the scans between nose and brow.")] = False,
     arms: Annotated[bool, typer.Option("--arms", help="Raise the arms beside the head.")] = False,
 ) -> None:
     """Write a synthetic PET/CT cohort."""
     api.phantom(folder, patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms)
-    print(f"Wrote {patients} synthetic patients to {folder}")
+    print(f"Wrote {patients} synthetic patient{'s' * (patients != 1)} to {folder}")
 
 
 @app.command()
-def demo(out: Out = "petveil-demo", patients: int = 12, workers: Workers = None, as_json: AsJson = False) -> None:
-    """Make a small synthetic cohort, audit it, and say where the report is."""
-    print(f"Sculpting {patients} synthetic patients", file=sys.stderr)
-    _finish(api.demo(out, patients=patients, workers=workers), out, as_json)
+def demo(out: Out = "petveil-demo", patients: People = 12, workers: Workers = None, as_json: AsJson = False) -> None:
+    """Make a small synthetic cohort, and audit it."""
+    print(f"Sculpting {patients} synthetic patient{'s' * (patients != 1)}", file=sys.stderr)
+    _run(api.demo, **locals())
 
 
-def _finish(summary: dict[str, Any], out: str, as_json: bool) -> None:
-    print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, out))
-    raise typer.Exit(1 if summary["verdicts"]["unassessed"] or summary.get("outcomes", {}).get("withheld") else 0)
+def _run(verb: Callable[..., dict[str, Any]], *, as_json: bool, **options: Any) -> None:
+    """A flag that was not given is left out, so that a settings file can set it."""
+    summary = verb(**{name: value for name, value in options.items() if value is not None and value is not False})
+    print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, options["out"]))
+    raise typer.Exit(1 if console.has_gaps(summary) else 0)
 
 
 def main() -> None:
+    # Imports and large tables make many objects that all live on, and searching them for cycles finds nothing.
+    gc.set_threshold(10_000)
     try:
         app()
     except PetveilError as error:
         print(f"petveil: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception:
+        # Python's own status would be 1, which here means that the run finished.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            print("petveil: interrupted; run the same command again to finish", file=sys.stderr)
+        raise
+    finally:
+        gc.freeze()  # spares the search at exit too

@@ -9,7 +9,7 @@ import typer
 
 from petveil.errors import PetveilError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer()
 
 Served = Annotated[Path, typer.Argument(help="The study file, or the folder that `collect --out` was given.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
@@ -48,7 +48,7 @@ def export(
     study: Served,
     out: Annotated[Path | None, typer.Option(help="The CSV file; by default ratings.csv beside the links.")] = None,
 ) -> None:
-    """Write a study's ratings so far as a table for `analyze` and `plan`, and print its path."""
+    """Write a study's ratings so far as a table. `analyze` and `plan` read it; its path is printed."""
     from petveil.rating import records
 
     typer.echo(records.export(study, out))

@@ -11,11 +11,17 @@ app = typer.Typer(no_args_is_help=True, help="Collect, analyse, simulate and pla
 
 def _option(text: str, default: object = None) -> Any:
     """The settings hold the defaults, and are slow to import; an option that is not given is None."""
-    return typer.Option(help=text, show_default=default is not None and str(default))
+    return typer.Option(help=text if default is None else f"{text}  [default: {default}]")
+
+
+def _chosen(section: Any, options: dict[str, Any]) -> Any:
+    from petveil.settings_readers import choose
+
+    return choose(section, **{name: options[name] for name in section.model_fields})
 
 
 Ratings = Annotated[str, typer.Argument(help="A CSV or Excel table, long or wide.", show_default=False)]
-Out = Annotated[str, typer.Option(help="Folder for the report and tables.")]
+Out = Annotated[str, typer.Option(help="Folder for the report and tables.", metavar="DIR")]
 Scale = Annotated[str | None, _option("Lowest and highest rating.", "1-9")]
 Sheet = Annotated[str | None, _option("The Excel sheet to read, if several hold ratings.")]
 Ignore = Annotated[str | None, _option("Columns that hold no ratings, separated by commas.")]
@@ -47,11 +53,11 @@ def simulate(
     options = locals().copy()
     from petveil.flows.readers import run_simulation
     from petveil.settings import load_settings
-    from petveil.settings_readers import Simulation, choose
+    from petveil.settings_readers import Simulation
     from petveil.stages.readers_simulation import summarise
     from petveil.storage.files import locate
 
-    settings = choose(Simulation, **{name: options[name] for name in Simulation.model_fields})
+    settings = _chosen(Simulation, options)
     compute = load_settings(compute={"workers": workers, "scheduler": scheduler}).compute
     summary = summarise(settings, run_simulation(settings, locate(out), compute))
     lines = [f"noise    IRA    AGT  (panel of {summary['panel']})"]
@@ -68,12 +74,16 @@ def analyze(
     ignore: Ignore = None,
     as_json: AsJson = False,
 ) -> None:
-    """Agreement between readers, what explains their overall rating, its two peaks, and the gold standard."""
-    from petveil.settings_readers import RatingTable, choose
+    """Measure agreement between readers.
+
+    Also what explains their overall rating, its two peaks, and the gold standard.
+    """
+    options = locals().copy()
+    from petveil.settings_readers import RatingTable
     from petveil.stages.readers_ratings import run_analysis
     from petveil.storage.files import locate
 
-    _, summary = run_analysis(ratings, choose(RatingTable, scale=scale, sheet=sheet, ignore=ignore), locate(out))
+    _, summary = run_analysis(ratings, _chosen(RatingTable, options), locate(out))
     lines = [
         f"{summary['readers']} readers, {summary['items']:,} items, {summary['ratings']:,} ratings. Weighted kappa:"
     ]
@@ -103,15 +113,13 @@ def plan(
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """From a pilot, how many readers a gold standard needs."""
+    """Find from a pilot how many readers a gold standard needs."""
     options = locals().copy()
-    from petveil.settings_readers import Planning, RatingTable, choose
+    from petveil.settings_readers import Planning, RatingTable
     from petveil.stages.readers_ratings import run_plan
     from petveil.storage.files import locate
 
-    table = choose(RatingTable, scale=scale, sheet=sheet, ignore=ignore)
-    settings = choose(Planning, **{name: options[name] for name in Planning.model_fields})
-    _, summary = run_plan(ratings, table, settings, locate(out))
+    _, summary = run_plan(ratings, _chosen(RatingTable, options), _chosen(Planning, options), locate(out))
     lines = [summary["answer"], *summary["warnings"], summary["paper_answer"], summary["database_answer"]]
     _finish(summary, [line for line in lines if line], out, as_json)
 

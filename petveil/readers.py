@@ -1,5 +1,6 @@
 """Reader studies from Python. Each function takes its command's options, and writes its files only if given `out`."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from petveil.pipeline.readers.analysis import Analysis
+    from petveil.rating.records import export, links, progress
     from petveil.rating.serve import collect
 
-__all__ = ["analyze", "collect", "plan", "simulate"]
+__all__ = ["analyze", "collect", "export", "links", "plan", "progress", "simulate"]
 
 Where = str | os.PathLike[str] | Location
 
@@ -75,8 +77,6 @@ def _folder(out: Where | None) -> Location | None:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "collect":
-        from petveil.rating.serve import collect
-
-        return collect
+    if name in __all__:
+        return getattr(importlib.import_module(f"petveil.rating.{'serve' if name == 'collect' else 'records'}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,10 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 import petveil
+from petveil import api, cli
+from petveil.errors import PetveilError
+from petveil.report.console import summary_text
+from petveil.report.deface import deface_report
 from tests.scans import command, rows, run_here, save_study, scans
 
 KILL_WORKER = """
@@ -52,6 +57,12 @@ def test_the_demo_runs_quietly_without_a_display_and_its_report_fits_one_screen(
         assert box["y"] + box["height"] < 720
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert len([url for url in requests if not url.startswith("data:")]) == 1
+        page.set_viewport_size({"width": 360, "height": 720})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        # Paper cannot scroll, so there every column must lie within an A4 page's margins.
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 688, "height": 720})
+        assert page.evaluate("[...document.querySelectorAll('th')].every(th => th.getBoundingClientRect().right < 689)")
 
 
 def test_a_scan_that_kills_its_worker_fails_alone(tmp_path):
@@ -88,7 +99,44 @@ def test_what_cannot_start_exits_2_with_its_cause(tmp_path):
         (("status", tmp_path), "no petveil store"),
         (("deface", tmp_path, "--out", tmp_path / "out"), "inside the cohort"),
         (("phantom", tmp_path.parent), "already holds"),
+        (("phantom", f"{__file__}/cohort"), __file__),
+        (("demo", "--out", __file__), __file__),
     ):
         done = command(*arguments)
         assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "said"), [(KeyError, 2, "KeyError"), (KeyboardInterrupt, 130, "interrupted")]
+)
+def test_a_crash_or_ctrl_c_never_exits_as_a_finished_run_does(fault, status, said, monkeypatch, capsys):
+    def fail(_):
+        raise fault
+
+    monkeypatch.setattr(api, "status", fail)
+    monkeypatch.setattr(cli, "gc", Mock())
+    monkeypatch.setattr(sys, "argv", ["petveil", "status", "out"])
+    with pytest.raises(SystemExit) as ending:
+        cli.main()
+    assert (ending.value.code, said in capsys.readouterr().err) == (status, True)
+
+
+def test_the_demo_leaves_a_real_audit_alone(tmp_path):
+    (tmp_path / "store.zarr").mkdir()
+    with pytest.raises(PetveilError, match="would replace the audit"):
+        petveil.demo(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["store.zarr"]
+
+
+def test_a_copy_whose_faces_still_match_is_not_offered_for_sharing(tmp_path, here):
+    for patient in range(2):
+        save_study(tmp_path / "in", patient)
+    summary = petveil.deface(tmp_path / "in", tmp_path / "out")
+    assert "To share: out/cohort" in summary_text(summary, "out")
+    assert "then share" in deface_report(summary)
+    for entry in summary["matching"]:
+        entry["top"]["1"] |= {"rate": 1.0, "low": 0.9}
+    assert "To share" not in summary_text(summary, "out")
+    assert "Do not share out/cohort" in summary_text(summary, "out")
+    assert "then share" not in deface_report(summary)
