@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from petveil.stages.deface_plan import Original, StudyPlan, Treatment, plan_stud
 from petveil.stages.measure import Measurements
 from petveil.stages.second_audit import audit_again
 from petveil.storage.cohort import beside
+from petveil.storage.digests import content_digest
 from petveil.storage.files import Location, replacing
 from petveil.storage.manifest import sha256_of
 from petveil.storage.nifti import open_nifti
@@ -149,15 +151,16 @@ class _File:
         ]
 
     def _write(self, staged: tuple[Location, ...], change: Change) -> Any:
-        """Gives the input's header."""
-        with open_nifti(tuple(beside(self.cohort, part) for part in self.original.result.scan.parts)) as stream:
-            for target in staged:
-                with replacing(target, private=False) as file:
-                    slabs = (change(frame, start, stored) for frame, start, stored in stream.slabs())
-                    write_clean(file, stream.header, slabs, name=target.name)
-        if stream.digest != self.original.stored.facts["digest"]:
+        """Gives the input's header. The voxels come from the store, which is quicker than inflating them again."""
+        parts = tuple(beside(self.cohort, part) for part in self.original.result.scan.parts)
+        with open_nifti(parts) as stream:
+            header = stream.header
+        if content_digest(parts) != self.original.stored.facts["digest"]:
             raise ScanError("it changed after it was audited; run the same command again")
-        return stream.header
+        for target in staged:
+            with replacing(target, private=False) as file:
+                write_clean(file, header, starmap(change, self.original.volume.slabs()), name=target.name)
+        return header
 
     def _write_mask(self, header: Any, patch: Patch) -> None:
         header = header.copy()

@@ -131,6 +131,14 @@ def write_file(path: Location, content: str | bytes, *, private: bool = True) ->
         path.fs.pipe_file(path.path, encoded)  # one request, where `replacing` makes three
 
 
+def read_range(path: Location, start: int, stop: int) -> bytes:
+    if not isinstance(path, Path):
+        return path.fs.cat_file(path.path, start=start, end=stop)
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(stop - start)
+
+
 def sweep_drafts(folder: Location, subfolders: Sequence[str]) -> None:
     """Remove what killed writers left in the folder itself, and anywhere below these subfolders."""
     if isinstance(folder, Path):

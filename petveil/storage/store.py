@@ -4,9 +4,9 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -98,16 +98,22 @@ class Group:
         return files
 
     def read(self, variable: "Variable", where: Any = ...) -> "np.ndarray":
-        """Zarr would read a missing chunk as zeros, which are water in a CT and a perfect match in the matrix."""
         import zarr
 
-        if self.receipt() is None:
-            raise DamagedResultError(f"the stored {variable.name} are incomplete")
         folder = self.location / variable.name
-        try:
+        with self.reading(variable):
             array = zarr.open_array(folder if isinstance(folder, Path) else _remote(folder), mode="r", zarr_format=3)
             return array[where]  # type: ignore[return-value]
-        except (ValueError, RuntimeError) as error:
+
+    @contextmanager
+    def reading(self, variable: "Variable") -> Iterator[Receipt]:
+        """Zarr would read a missing chunk as zeros, which are water in a CT and a perfect match in the matrix."""
+        receipt = self.receipt()
+        if receipt is None:
+            raise DamagedResultError(f"the stored {variable.name} are incomplete")
+        try:
+            yield receipt
+        except (ValueError, KeyError, TypeError, RuntimeError) as error:
             self.withdraw()
             raise DamagedResultError(f"the stored {variable.name} are corrupt: {error}") from None
 
@@ -148,25 +154,18 @@ class Group:
     def _write_arrays(self, arrays: Mapping["Variable", "np.ndarray"]) -> dict[str, int]:
         if not arrays:
             return {}
-        import zarr
-        from zarr.codecs import BloscCodec, Crc32cCodec
+        from petveil.storage.chunks import array_metadata, encoded
 
-        encoded: dict[str, Any] = {}
-        for variable, values in arrays.items():
-            zarr.create_array(
-                encoded,
-                name=variable.name,
-                data=variable.checked(values),
-                chunks=tuple(max(1, length) for length in values.shape),
-                dimension_names=variable.dims,
-                compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
-                chunk_key_encoding={"name": "default", "separator": "."},
-                config={"write_empty_chunks": True},
-            )
-        del encoded[METADATA]
-        for path, content in encoded.items():
-            write_file(self.location / path, content.to_bytes())
-        return {path: len(content) for path, content in encoded.items()}
+        files = {}
+        for variable, given in arrays.items():
+            values = variable.checked(given)
+            chunk = tuple(max(1, length) for length in values.shape)
+            files[f"{variable.name}/{METADATA}"] = array_metadata(values.shape, values.dtype, variable.dims, chunk)
+            if values.size:
+                files[f"{variable.name}/c{'.0' * values.ndim}"] = encoded(values)
+        for path, content in files.items():
+            write_file(self.location / path, content)
+        return {path: len(content) for path, content in files.items()}
 
     def _has(self, files: Mapping[str, int]) -> bool:
         if not isinstance(self.location, Path):

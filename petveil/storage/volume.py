@@ -1,27 +1,24 @@
 """A scan's voxels in the store: OME-Zarr 0.5, lossless, one shard for each frame."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from functools import partial
+from typing import Any
 
-import google_crc32c
 import numpy as np
-import zarr
-from numcodecs import blosc
-from zarr.codecs import BloscCodec, Crc32cCodec
 
 from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.grid import Box, Lattice
-from petveil.storage.files import replacing, write_file
+from petveil.storage.chunks import Shard, array_metadata
+from petveil.storage.files import read_range, replacing, write_file
 from petveil.storage.nifti import Layout, even_step
 from petveil.storage.store import METADATA, Group, Receipt
 from petveil.storage.variables import VOXELS
 
-CHUNK_SIDE = 128
+CHUNK_SIDE = 64
 READ_BYTES = 32 << 20
-blosc.use_threads = False
+ARRAY_METADATA = f"{VOXELS.name}/{METADATA}"
 
 
 @dataclass(frozen=True)
@@ -45,11 +42,16 @@ class Volume:
             layout.slab_depth * (rows.stop - rows.start) * (columns.stop - columns.start) * layout.dtype.itemsize
         )
         step = layout.slab_depth * max(1, (READ_BYTES if box else 0) // max(slab_bytes * 4 // layout.dtype.itemsize, 1))
-        for frame in range(layout.frames if slab_bytes else 0):
-            for edge in range(planes.start - planes.start % layout.slab_depth, planes.stop, step):
-                where = (slice(max(edge, planes.start), min(edge + step, planes.stop)), rows, columns)
-                stored = self.group.read(VOXELS, (frame, *where) if layout.frames > 1 else where)
-                yield frame, where[0].start - planes.start, stored
+        if not slab_bytes:
+            return
+        with self.group.reading(VOXELS) as receipt:
+            shard = Shard.described_by((self.group.location / ARRAY_METADATA).read_bytes())
+            for frame in range(layout.frames):
+                path = self._shard_path(frame)
+                values_in = shard.reader(partial(read_range, self.group.location / path), receipt.files[path])
+                for edge in range(planes.start - planes.start % layout.slab_depth, planes.stop, step):
+                    part = slice(max(edge, planes.start), min(edge + step, planes.stop))
+                    yield frame, part.start - planes.start, values_in((part, rows, columns))
 
     def source(self) -> Source:
         def read(box: Box | None) -> Iterator[tuple[int, np.ndarray]]:
@@ -63,12 +65,11 @@ class Volume:
         layout = self.layout
         chunk = (layout.slab_depth, *(even_step(length, CHUNK_SIDE) for length in layout.lattice.shape[1:]))
         metadata = _array_metadata(layout, chunk)
-        write_file(self.group.location / VOXELS.name / METADATA, metadata)
-        files = {f"{VOXELS.name}/{METADATA}": len(metadata)}
+        write_file(self.group.location / ARRAY_METADATA, metadata)
+        files, shard = {ARRAY_METADATA: len(metadata)}, Shard(layout.lattice.shape, chunk, layout.dtype)
         for frame, of_frame in itertools.groupby(slabs, key=lambda slab: slab[0]):
-            path = f"{VOXELS.name}/c.{frame}.0.0.0" if layout.frames > 1 else f"{VOXELS.name}/c.0.0.0"
-            with replacing(self.group.location / path) as file:
-                files[path] = _write_shard(file, (values for _, _, values in of_frame), chunk, layout.dtype)
+            with replacing(self.group.location / self._shard_path(frame)) as file:
+                files[self._shard_path(frame)] = shard.write(file, (values for _, _, values in of_frame))
         return files
 
     def seal(self, key: str, files: dict[str, int], facts: dict[str, Any]) -> Receipt:
@@ -77,50 +78,22 @@ class Volume:
         values = {"dtype": layout.dtype.name, "slope": layout.slope, "intercept": layout.intercept}
         return self.group.write(key, geometry | values | facts, files=files, attributes={"ome": _ome(layout)})
 
-
-def _write_shard(file: IO[bytes], slabs: Iterable[np.ndarray], chunk: tuple[int, ...], dtype: np.dtype) -> int:
-    """Zarr's sharding format: the chunks, then their offsets and lengths.
-
-    zarr-python assembles a whole shard in memory, with several copies of each chunk. Streaming it takes half the time.
-    """
-    buffer = np.zeros(chunk, dtype)
-    index, position = [], 0
-    for slab in slabs:
-        for row, column in itertools.product(range(0, slab.shape[1], chunk[1]), range(0, slab.shape[2], chunk[2])):
-            part = slab[:, row : row + chunk[1], column : column + chunk[2]]
-            if part.shape != chunk:
-                buffer[:] = 0
-            buffer[tuple(map(slice, part.shape))] = part
-            length = _write_checked(file, blosc.compress(buffer, b"lz4", 1, blosc.SHUFFLE))
-            index.append((position, length))
-            position += length
-    return position + _write_checked(file, np.array(index, "<u8").tobytes())
-
-
-def _write_checked(file: IO[bytes], content: bytes) -> int:
-    file.write(content)
-    file.write(google_crc32c.value(content).to_bytes(4, "little"))
-    return len(content) + 4
+    def _shard_path(self, frame: int) -> str:
+        return f"{VOXELS.name}/c.{frame}.0.0.0" if self.layout.frames > 1 else f"{VOXELS.name}/c.0.0.0"
 
 
 def _array_metadata(layout: Layout, chunk: tuple[int, ...]) -> bytes:
-    shard = tuple(math.ceil(length / step) * step for length, step in zip(layout.lattice.shape, chunk, strict=True))
     axes = slice(0 if layout.frames > 1 else 1, None)
-    scaled = (layout.slope, layout.intercept) != (1, 0)
-    encoded: dict[str, Any] = {}
-    zarr.create_array(
-        encoded,
-        shape=(layout.frames, *layout.lattice.shape)[axes],
-        dtype=layout.dtype,
-        chunks=(1, *chunk)[axes],
-        shards=(1, *shard)[axes],
-        dimension_names=VOXELS.dims[axes],
-        compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec()],
-        chunk_key_encoding={"name": "default", "separator": "."},
-        # xarray applies these two, so that it gives real units.
-        attributes={"scale_factor": layout.slope, "add_offset": layout.intercept} if scaled else {},
+    # xarray applies these two, so that it gives real units.
+    scaling = (("scale_factor", layout.slope), ("add_offset", layout.intercept))
+    return array_metadata(
+        (layout.frames, *layout.lattice.shape)[axes],
+        layout.dtype,
+        VOXELS.dims[axes],
+        (1, *chunk)[axes],
+        sharded_axes=3,
+        attributes=scaling if (layout.slope, layout.intercept) != (1, 0) else (),
     )
-    return encoded[METADATA].to_bytes()
 
 
 def _ome(layout: Layout) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import gzip
+import io
 import struct
 import tempfile
 from pathlib import Path
@@ -10,11 +11,13 @@ import xarray as xr
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from zarr.core.buffer import cpu
 
 from petveil.errors import ScanError
 from petveil.pipeline.grid import Grid, Lattice, Pool, transform
 from petveil.stages.scan import ingest
 from petveil.storage import nifti
+from petveil.storage.chunks import Shard, array_metadata
 from petveil.storage.digests import content_digest
 from petveil.storage.store import DamagedResultError, Group
 from petveil.storage.volume import Volume
@@ -47,7 +50,24 @@ def test_zarr_reads_back_every_stored_bit(shape, dtype, name, version):
         volume = into_store(folder, *parts)
         read = zarr.open_array(folder / "store/volume/voxels")[:]
         assert read.T.tobytes() == voxels.astype(dtype.newbyteorder("=")).tobytes()
+        assert b"".join(slab.tobytes() for *_, slab in volume.slabs()) == read.tobytes()
         assert volume.group.receipt().facts["digest"] == content_digest(parts)
+
+
+@given(
+    chunk=st.tuples(*[st.integers(1, 9)] * 3),
+    ends=st.tuples(*[st.lists(st.integers(0, 11), min_size=2, max_size=2, unique=True).map(sorted)] * 3),
+    dtype=st.sampled_from(["i2", "f4"]),
+)
+def test_any_box_of_a_shard_is_what_zarr_reads_there(chunk, ends, dtype):
+    values = np.random.default_rng(0).integers(0, 999, (11, 11, 11)).astype(dtype)
+    metadata = array_metadata(values.shape, values.dtype, ("z", "y", "x"), chunk, sharded_axes=3)
+    shard, file = Shard.described_by(metadata), io.BytesIO()
+    size = shard.write(file, (values[start : start + chunk[0]] for start in range(0, 11, chunk[0])))
+    box, content = tuple(slice(*pair) for pair in ends), file.getvalue()
+    assert np.array_equal(shard.reader(lambda start, stop: content[start:stop], size)(box), values[box])
+    files = {"zarr.json": cpu.Buffer.from_bytes(metadata), "c.0.0.0": cpu.Buffer.from_bytes(content)}
+    assert np.array_equal(zarr.open_array(files)[box], values[box])
 
 
 def test_xarray_gives_real_units_and_the_group_is_ome_zarr(tmp_path):
