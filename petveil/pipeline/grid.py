@@ -114,17 +114,30 @@ class Pool:
         return self._slices / self._lattice.shape[0]
 
     def result(self) -> Grid:
-        means = self._sums / np.float32(self.frames * self._factors.prod())
         steps = np.diag([*np.where(self._backwards, -self._factors, self._factors), 1.0])
-        first_block = np.where(self._backwards, np.array(means.shape) - 1, 0)
+        first_block = np.where(self._backwards, np.array(self._sums.shape) - 1, 0)
         steps[:3, 3] = self._skipped + first_block * self._factors + (self._factors - 1) / 2
         order = np.argsort(-self._world_axes, kind="stable")
-        upright = np.flip(means, tuple(np.flatnonzero(self._backwards))).transpose(order)
-        return Grid(np.ascontiguousarray(upright), (self._lattice.affine @ steps)[:, [*order, 3]])
+        upright = np.flip(self._sums, tuple(np.flatnonzero(self._backwards))).transpose(order)
+        means = np.divide(upright, np.float32(self.frames * self._factors.prod()), order="C")
+        return Grid(means, (self._lattice.affine @ steps)[:, [*order, 3]])
 
 
 def transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def filled_box(mask: np.ndarray, margin: int) -> Box:
+    """The box round all that is set, with a margin. An empty mask gives a corner of it."""
+    across = np.logical_or.reduce(mask)
+    filled = (np.flatnonzero(line) for line in (mask.any((1, 2)), across.any(1), across.any(0)))
+    planes, rows, columns = (
+        slice(max(0, int(at[0]) - margin), min(length, int(at[-1]) + 1 + margin))
+        if at.size
+        else slice(0, min(2, length))
+        for at, length in zip(filled, mask.shape, strict=True)
+    )
+    return planes, rows, columns
 
 
 def corners(low: Sequence[float], high: Sequence[float]) -> np.ndarray:
@@ -137,26 +150,28 @@ def _accumulate(
 ) -> bool:
     low, high, fill = limits[0], limits[1], limits[2]
     width = sums.shape[2] * factors[2]
-    row = np.empty(width, np.float32)
-    gaps = 0
-    for k in range(len(slices)):
-        plane = (start + k - skipped[0]) // factors[0]
-        if plane < 0 or plane >= sums.shape[0]:
-            continue
+    # Flags of the values' own type, and comparisons rather than min and max, let the inner loop use whole vectors.
+    row, gaps = np.empty(width, np.float32), np.zeros(width, np.float32)
+    for plane in range(max(0, (start - skipped[0]) // factors[0]), len(sums)):
+        first = skipped[0] + plane * factors[0] - start
+        if first >= len(slices):
+            break
         for j in range(sums.shape[1]):
             row[:] = 0
-            for line in range(factors[1]):
-                source = slices[k, skipped[1] + j * factors[1] + line, skipped[2] :]
-                for i in range(width):
-                    value = source[i]
-                    known = abs(value) < np.float32(1e30)
-                    gaps += not known
-                    row[i] += min(max(value, low), high) if known else fill
+            for k in range(max(first, 0), min(first + factors[0], len(slices))):
+                for line in range(factors[1]):
+                    source = slices[k, skipped[1] + j * factors[1] + line, skipped[2] :]
+                    for i in range(width):
+                        value = source[i]
+                        known = abs(value) < np.float32(1e30)
+                        gaps[i] = gaps[i] if known else np.float32(1)
+                        value = value if value > low else low
+                        row[i] += (value if value < high else high) if known else fill
             target = sums[plane, j]
             for offset in range(factors[2]):
                 for i in range(len(target)):
                     target[i] += row[np.uint64(i * factors[2] + offset)]
-    return gaps > 0
+    return gaps.max() > 0
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy", forceinline=True)

@@ -19,7 +19,7 @@ DEBIAN_PACKAGES = {
     "libudev.so": "libudev1",
 }
 #: The pinned releases import these at once, for viewers and plots that we never open. That is two seconds a worker.
-UNUSED = {"open3d": ("open3d.ml", "open3d.visualization"), "mediapipe": ("matplotlib.pyplot",)}
+UNUSED = {"open3d": ("open3d.ml", "open3d.visualization"), "mediapipe": ("matplotlib", "matplotlib.pyplot")}
 
 
 def load_native(name: str) -> ModuleType:

@@ -9,7 +9,7 @@ import numpy as np
 from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.faces.picture import Mesh
 from petveil.pipeline.faces.pieces import largest_piece
-from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.grid import Grid, filled_box, transform
 from petveil.pipeline.native import load_native
 
 #: The published CTs were resampled to the PETs' grid, of 2 × 2 × 3 mm and at most 106 million voxels.
@@ -121,7 +121,7 @@ def top_quarter_mesh(mask: Grid, smoothing_steps: int) -> Mesh:
     piece = Grid(largest_piece(mask.values, top.start), mask.lattice.cropped((top, rows, columns)).affine)
     if min(piece.values.shape) < 2 or piece.values.all() or not piece.values.any():
         return Mesh.empty()
-    piece = piece.cropped(_filled_box(piece.values))
+    piece = piece.cropped(filled_box(piece.values, 1))
     # How cubes are cut into triangles follows the order of the axes, which was x, y, z in the published study.
     indices, triangles, _, _ = marching_cubes(piece.values.T, 0.5)
     vertices = transform(piece.affine, indices[:, ::-1]).astype("f4")
@@ -146,14 +146,3 @@ def _sum_and_count(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     cv2 = load_native("cv2")  # several times as fast as NumPy, and adds in float64
     flat = len(values), -1
     return np.array([cv2.mean(values.reshape(flat), chosen.reshape(flat).view("u1"))[0], 1]) * np.count_nonzero(chosen)
-
-
-def _filled_box(mask: np.ndarray) -> tuple[slice, slice, slice]:
-    """The box round all that is set, with one voxel to spare."""
-    across = np.logical_or.reduce(mask)
-    filled = (np.flatnonzero(line) for line in (mask.any((1, 2)), across.any(1), across.any(0)))
-    planes, rows, columns = (
-        slice(max(0, int(at[0]) - 1), min(length, int(at[-1]) + 2))
-        for at, length in zip(filled, mask.shape, strict=True)
-    )
-    return planes, rows, columns

@@ -10,7 +10,7 @@ from petveil.pipeline.faces.outline_fit import SMALLEST, fit_outline
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.solid import solid_of
 from petveil.pipeline.faces.template import is_neck, outline
-from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.grid import Grid, filled_box, transform
 
 OVERVIEW_MM = 6.0
 #: Centres and radii of the largest balls inside the average head, at the level of the brain, the nose and the mouth.
@@ -57,12 +57,8 @@ class Search:
     def __init__(self, overview: Grid, skin_level: float, *, shows_equipment: bool) -> None:
         solid = solid_of(overview.values > skin_level, without_shells=shows_equipment)
         self.solid = Grid(solid.astype(np.float32), overview.affine)
-        used = [np.flatnonzero(solid.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
-        first, second, third = (
-            slice(max(found[0] - 5, 0), min(found[-1] + 6, length)) if found.size else slice(0, min(2, length))
-            for found, length in zip(used, solid.shape, strict=True)
-        )
-        body = Grid(solid, overview.affine).cropped((first, second, third))
+        box = filled_box(solid, 5)
+        body = Grid(solid, overview.affine).cropped(box)
         spacing, self._body = body.lattice.spacing, body
         distance = np.zeros(body.values.shape, np.float32)
         if body.values.any() and not body.values.all():
@@ -70,7 +66,7 @@ class Search:
             distance = -edt.sdf(body.values, anisotropy=tuple(spacing))
             distance -= np.sign(distance) * np.float32(spacing.min() / 2)
         self._distance = Grid(distance, body.affine).smoothed(3)
-        starts = np.array([first.start, second.start, third.start])
+        starts = np.array([part.start for part in box])
         self._view = np.array([-starts - 0.5, solid.shape - starts - 0.5])
         self._seeds = _seeds(self._distance)
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from petveil.pipeline.grid import filled_box
+
 
 def solid_of(tissue: np.ndarray, *, without_shells: bool) -> np.ndarray:
     """Fill lungs, sinuses and dark bone. In a CT, first drop what is thin: head rests, tables and tubes.
@@ -9,10 +11,13 @@ def solid_of(tissue: np.ndarray, *, without_shells: bool) -> np.ndarray:
     Air that is hidden from all six sides is a cavity. Air hidden from five is one only if it is narrow, or the gap
     between a head and a raised arm would be filled too.
     """
+    solid, box = np.zeros(tissue.shape, bool), filled_box(tissue, 5)
+    tissue = np.ascontiguousarray(tissue[box])
     if without_shells:
         tissue = tissue & _grown(~_grown(~tissue, 1), 3)
     hidden = _sides_hidden(tissue)
-    return (hidden == 6) | ((hidden == 5) & ~_grown(~_grown(tissue, 2), 2))
+    solid[box] = (hidden == 6) | ((hidden == 5) & ~_grown(~_grown(tissue, 2), 2))
+    return solid
 
 
 def _grown(mask: np.ndarray, steps: int) -> np.ndarray:

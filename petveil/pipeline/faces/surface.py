@@ -8,6 +8,7 @@ import numpy as np
 
 from petveil.pipeline.faces.template import CENTRE, FEATURE_GRID, Rays, feature_rays, head_rays, joined
 from petveil.pipeline.grid import Grid, corners, interpolate, transform
+from petveil.pipeline.native import load_native
 
 DETAIL_MM = 1.75
 REACH_MM = 24.0
@@ -91,8 +92,7 @@ def slant(rays: Rays) -> np.ndarray:
 
 def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[np.ndarray, float]:
     """Robust point-to-plane ICP, pairing points along the rays. `basis` holds motions, then any swellings."""
-    from scipy.spatial.transform import Rotation
-
+    rodrigues = load_native("cv2").Rodrigues
     cosines, count = slant(rays), basis.shape[1]
     # Motions are only damped; swellings are held near zero. Neighbouring rays are far from independent evidence.
     stiffness = np.diag(np.where(np.arange(count) < 7, 0.5, 25))
@@ -102,7 +102,7 @@ def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[n
         misfit = gaps - basis[:, 7:] @ step[7:]
         weighted = basis.T * np.nan_to_num(1 / (1 + (misfit / tolerance) ** 2) ** 2)
         step[:count] = np.linalg.solve(weighted @ basis + stiffness, weighted @ np.nan_to_num(gaps))
-        pose = turned(pose, Rotation.from_rotvec(step[3:6] / 100).as_matrix() * (1 + step[6] / 100), step[:3])
+        pose = turned(pose, rodrigues(step[3:6] / 100)[0] * (1 + step[6] / 100), step[:3])
         if tolerance == 4 and np.abs(step[:7]).max() < 0.05:
             break
     return pose, float((np.abs(misfit) < 4).sum() / max(np.isfinite(misfit).sum(), 1))
