@@ -1,13 +1,15 @@
 """Hunt for false safety: deface random synthetic scenes, and compare with what is truly in them.
 
-Seven scenes in eight have a head. In a third of the scenes the PET and the CT are filed as different patients, so that
-each must be defaced alone.
+Seven of petveil's own scenes in eight have a head. With --heads, every scene holds one from that cohort instead: in
+AutoPET's layout, with CTres.nii.gz and perhaps SUV.nii.gz in one frame. In a third of the scenes the PET and the CT are
+filed as different patients, so that each must be defaced alone.
 """
 
 import argparse
 import shutil
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +17,9 @@ import nibabel as nib
 import numpy as np
 
 from benchmarks.measuring import petveil, read_rows
+from benchmarks.reposed import repose
 from petveil.pipeline.faces.sculpt import ANATOMY
-from petveil.pipeline.phantom.study import distort, draw_study, random_scene
+from petveil.pipeline.phantom.study import Scene, distort, draw_study, random_scene
 from petveil.storage.phantom_cohort import save_volume
 
 BATCH = 144
@@ -24,22 +27,54 @@ FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "glabella"
 FEATURES = np.vstack([FEATURES, FEATURES[3] * [-1, 1, 1]])
 
 
-def write_scene(folder: Path, seed: int, number: int) -> dict[str, dict]:
-    rng = np.random.default_rng([seed, number])
-    with_head = number % 8 > 0
-    scene = random_scene(rng, with_head=with_head)
+@dataclass(frozen=True)
+class Drawn:
+    voxels: np.ndarray
+    affine: np.ndarray
+    features: np.ndarray
+    brain: np.ndarray | None
+
+
+def sculpted(seed: int, number: int, scene: Scene) -> dict[str, Drawn]:
     study = draw_study(seed, number, scene)
+    ct, pet = (
+        nib.affines.apply_affine(pose, FEATURES * study.shape.stretch)
+        for pose in (study.head_to_world, study.pet_head_to_world)
+    )
+    brain = study.brain.astype("u1")
+    return {
+        "CT": Drawn(study.ct, study.affine, ct, brain),
+        "PET": Drawn(study.pet, study.affine, pet, brain if scene.shared_pose else None),
+    }
+
+
+def borrowed(args: argparse.Namespace, number: int, scene: Scene, rng: np.random.Generator) -> dict[str, Drawn]:
+    cts = sorted(args.heads.glob("*/*/CTres.nii.gz"))
+    ct = cts[number % len(cts)]
+    files = {"CT": ct, "PET": ct.with_name("SUV.nii.gz")}
+    if args.truth:
+        files["brain"] = args.truth / f"{ct.parents[1].name}.nii.gz"
+    study = repose({kind: path for kind, path in files.items() if path.exists()}, scene, rng)
+    brain, features = study.volumes.pop("brain", None), nib.affines.apply_affine(study.template_to_world, FEATURES)
+    return {modality: Drawn(voxels, study.affine, features, brain) for modality, voxels in study.volumes.items()}
+
+
+def write_scene(args: argparse.Namespace, number: int) -> dict[str, dict]:
+    rng = np.random.default_rng([args.seed, number])
+    with_head = bool(args.heads) or number % 8 > 0
+    scene = random_scene(rng, with_head=with_head)
+    scans = borrowed(args, number, scene, rng) if args.heads else sculpted(args.seed, number, scene)
     truths = {}
-    for modality, voxels, pose in (("CT", study.ct, study.head_to_world), ("PET", study.pet, study.pet_head_to_world)):
+    for modality, drawn in scans.items():
         patient = f"PETCT_{number:05}{modality if number % 3 == 0 else ''}"
         path = f"{patient}/study/{modality}.nii.gz"
         order = int(rng.integers(2**32))
-        save_volume(folder / "cohort" / path, *distort(voxels, study.affine, modality, np.random.default_rng(order)))
-        if with_head and (modality == "CT" or scene.shared_pose):
-            brain = distort(study.brain.astype("u1"), study.affine, "label", np.random.default_rng(order))
-            save_volume(folder / "brains" / path, *brain)
-        features = nib.affines.apply_affine(pose, FEATURES * study.shape.stretch)
-        truths[path] = {"with_head": with_head, "features": features.tolist(), "scene": repr(scene)}
+        for folder, voxels, kind in (("cohort", drawn.voxels, modality), ("brains", drawn.brain, "label")):
+            if voxels is not None:
+                save_volume(
+                    args.folder / folder / path, *distort(voxels, drawn.affine, kind, np.random.default_rng(order))
+                )
+        truths[path] = {"with_head": with_head, "features": drawn.features.tolist(), "scene": repr(scene)}
     return truths
 
 
@@ -61,14 +96,11 @@ def faults_of(row: dict[str, str], truth: dict, folder: Path) -> list[str]:
     )
 
 
-def hunt(folder: Path, seed: int, numbers: range) -> Counter:
+def hunt(args: argparse.Namespace, numbers: range) -> Counter:
     """Scenes with a fault stay in the folder; the rest are removed, since they would fill a disk."""
+    folder = args.folder
     with ProcessPoolExecutor() as pool:
-        truths = {
-            path: truth
-            for part in pool.map(partial(write_scene, folder, seed), numbers)
-            for path, truth in part.items()
-        }
+        truths = {path: truth for part in pool.map(partial(write_scene, args), numbers) for path, truth in part.items()}
     petveil("deface", folder / "cohort", "--out", folder / "out")
     counts = Counter()
     for row in read_rows(folder / "out/scans.csv"):
@@ -89,11 +121,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a new folder, with 10 GB free")
     parser.add_argument("--scenes", type=int, default=576, help="each gives two scans")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--heads", type=Path, help="a cohort of clean, upright head scans")
+    parser.add_argument("--truth", type=Path, help="a brain mask for each of its patients, as PATIENT.nii.gz")
     args = parser.parse_args()
     args.folder.mkdir(parents=True)
     counts = Counter()
     for start in range(0, args.scenes, BATCH):
-        counts += hunt(args.folder, args.seed, range(start, min(start + BATCH, args.scenes)))
+        counts += hunt(args, range(start, min(start + BATCH, args.scenes)))
         print(f"After {min(start + BATCH, args.scenes)} scenes:", dict(sorted(counts.items())), flush=True)
 
 
