@@ -1,5 +1,7 @@
 """Reach the Dask cluster that the settings name, or start one on this machine."""
 
+import gc
+import hashlib
 import logging
 import math
 import signal
@@ -8,17 +10,20 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.metadata import version
 from multiprocessing import resource_tracker
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security, Worker, metrics
+from distributed import Client, LocalCluster, Security, Worker, WorkerPlugin, metrics
 from distributed.system import MEMORY_LIMIT
 
+from petveil.flows.tracking import OBJECTS_BETWEEN_COLLECTIONS
 from petveil.settings import Compute
 from petveil.stages.attempt import Sealed
 from petveil.storage.files import StopError
@@ -46,6 +51,43 @@ LOCAL_CONFIG: dict[str, Any] = {
 }
 
 
+class _RemoteClient(Client):
+    """Workers can join at any time, as in an upgrade, so each job first checks the one that it has come to."""
+
+    def submit(self, func: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return super().submit(_on_same_build, build(), func, *arguments, **options)
+
+
+class _QuickStart(WorkerPlugin):
+    """A worker's first job imports libraries that stay for good, so searching them for garbage is waste."""
+
+    def setup(self, worker: Worker) -> None:
+        self._usual: tuple[int, ...] | None = gc.get_threshold()
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+
+    def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
+        if start == "executing" and self._usual:
+            gc.collect()
+            gc.freeze()
+            gc.set_threshold(*self._usual)
+            self._usual = None
+
+    def teardown(self, worker: Worker) -> None:
+        gc.freeze()
+
+
+@cache
+def build() -> str:
+    """The version and a digest of the code, since two checkouts can share a version and differ in their results.
+
+    Cached, so that a worker which has loaded the old code does not pass for new once its files are replaced.
+    """
+    package = Path(__file__).parents[1]
+    sources = sorted(package.rglob("[!.]*.py"), key=lambda path: path.relative_to(package).parts)
+    digest = hashlib.sha256(b"\0".join(path.read_bytes() for path in sources))
+    return f"{version('petveil')}+{digest.hexdigest()[:10]}"
+
+
 @contextmanager
 def connect(compute: Compute, most: int | None = None, *, is_again: bool = False) -> Iterator[Client]:
     """A client with at least one worker. `most` caps a local cluster whose size was left to us.
@@ -68,11 +110,11 @@ def prepare_workers(client: Client, store: Store | None, prefix: str) -> None:
     """Refuse workers that would give other results or put them elsewhere, and outwait a dead run's last jobs."""
     with suppress(OSError):  # a worker or the scheduler has just gone, which the jobs will meet and get over
         for worker in client.nthreads():
-            fault = _ask(client, worker, _unfitness, version("petveil"), Sealed((store,)))
+            fault = _ask(client, worker, _unfitness, build(), Sealed((store,)))
             if isinstance(fault, str):
                 raise StopError(fault)
-            if isinstance(fault, ImportError):
-                raise StopError(f"a Dask worker lacks petveil {version('petveil')}; install it there")
+            if isinstance(fault, ImportError | AttributeError | TypeError):
+                raise StopError(f"a Dask worker lacks petveil {build()}; install it there")
         deadline = time.monotonic() + LEFTOVER_JOB_SECONDS
         while busy := [worker for worker in client.nthreads() if seconds_on_job(client, worker, prefix)]:
             if time.monotonic() > deadline:
@@ -111,9 +153,14 @@ def _seconds_on_job(prefix: str, dask_worker: Worker) -> float:
     return max((metrics.time() - moment for moment in begun if moment), default=0.0)
 
 
+def _on_same_build(wanted: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    fault = _unfitness(wanted, Sealed((None,)))
+    return StopError(fault) if fault else function(*arguments)
+
+
 def _unfitness(wanted: str, sealed: Sealed) -> str | None:
-    if version("petveil") != wanted:
-        return f"a Dask worker has petveil {version('petveil')}, and this is {wanted}; give both the same"
+    if build() != wanted:
+        return f"a Dask worker has petveil {build()}, and this is {wanted}; give both the same, and restart the worker"
     (store,) = sealed.arguments
     try:
         if store is None or Store.open(store.root.location.parent).secret == store.secret:
@@ -132,7 +179,7 @@ def _join(compute: Compute, stack: ExitStack, patience: float) -> Client:
             tls_client_cert=str(tls.certificate),
             tls_client_key=str(tls.key),
         )
-        client = Client(compute.scheduler, security=security, timeout=patience, set_as_default=False)
+        client = _RemoteClient(compute.scheduler, security=security, timeout=patience, set_as_default=False)
         stack.callback(_leave, client)
         client.wait_for_workers(1, timeout=WAIT_SECONDS)
     except TimeoutError:
@@ -153,7 +200,8 @@ def _start(workers: int, stack: ExitStack) -> Client:
     """Call this in a thread of its own: the workers inherit from it that they are deaf to Ctrl-C, which is ours."""
     resource_tracker.ensure_running()  # starting it would lift the block
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    stack.enter_context(dask.config.set(LOCAL_CONFIG))
+    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="petveil-", ignore_cleanup_errors=True))
+    stack.enter_context(dask.config.set(LOCAL_CONFIG | {"temporary-directory": scratch}))
     # A spawned worker would run the caller's script again, unless that looks like an interactive session.
     stack.enter_context(mock.patch.object(sys.modules["__main__"], "__spec__", ModuleSpec("__main__", None)))
     cluster = LocalCluster(
@@ -164,7 +212,7 @@ def _start(workers: int, stack: ExitStack) -> Client:
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "http_prefix": "/"},
         memory_limit=0,
+        plugins=[_QuickStart()],
         silence_logs=logging.CRITICAL,
-        local_directory=stack.enter_context(tempfile.TemporaryDirectory(prefix="petveil-", ignore_cleanup_errors=True)),
     )
     return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))

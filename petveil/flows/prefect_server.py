@@ -3,16 +3,15 @@
 import asyncio
 import gc
 import os
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import getproxies
 
 from petveil.errors import PetveilError
 
@@ -21,8 +20,14 @@ NO_TELEMETRY = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
-TEMPORARY = {"PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false"}
+TEMPORARY = {
+    "PREFECT_HOME": os.devnull,
+    "PREFECT_SERVER_DATABASE_CONNECTION_URL": (
+        "sqlite+aiosqlite:///file::memory:?cache=shared&uri=true&check_same_thread=false"
+    ),
+}
 LASTING = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_UI_API_URL": "/api",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "30",
@@ -41,6 +46,8 @@ class Server:
             "PREFECT_API_URL": f"{self.url}/api",
             "PREFECT_API_AUTH_STRING": self.password,
             "PREFECT_API_REQUEST_TIMEOUT": "180",
+            "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
+            "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
         }
 
 
@@ -48,25 +55,25 @@ class Server:
 def running_server(password: str, *, port: int = 0, home: Path | None = None) -> Iterator[Server]:
     """Yields at once: requests queue on the socket until the server accepts them.
 
-    With a `home`, it keeps its history there and has a UI and a scheduler. Without, it leaves nothing behind.
+    With a `home`, it keeps its history there and has a UI and a scheduler. Without, it writes no file.
     """
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise PetveilError(f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another") from None
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    environment |= NO_TELEMETRY | {
-        "PREFECT_HOME": str(home or tempfile.mkdtemp(prefix="petveil-")),
-        "PREFECT_SERVER_API_AUTH_STRING": password,
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-    }
-    environment |= LASTING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui")} if home else TEMPORARY
+    environment |= NO_TELEMETRY | {"PREFECT_SERVER_API_AUTH_STRING": password}
+    if home:
+        environment |= LASTING | {"PREFECT_HOME": str(home), "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui")}
+    else:
+        environment |= TEMPORARY
+    _keep_loopback_from_proxies()
     with listener, (home / "server.log" if home else Path(os.devnull)).open("wb") as log:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(listener.fileno()), "lasting" if home else "temporary"],
             env=environment,
-            cwd=environment["PREFECT_HOME"],  # Prefect would read a .env or prefect.toml in ours
+            cwd=Path(__file__).parent,  # Prefect would read a .env or prefect.toml in ours
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
             stdout=log,
@@ -78,10 +85,16 @@ def running_server(password: str, *, port: int = 0, home: Path | None = None) ->
         yield Server(url, password, process)
 
 
-def _leave_with_parent(is_temporary: bool) -> None:
+def _keep_loopback_from_proxies() -> None:
+    """Prefect's clients obey HTTP_PROXY, and would hand that proxy the password and every request."""
+    proxies = getproxies()
+    exempt = proxies.pop("no", "")
+    if proxies and exempt != "*" and "127.0.0.1" not in exempt.split(","):
+        os.environ["no_proxy"] = f"{exempt},127.0.0.1".lstrip(",")  # the lower-case name wins
+
+
+def _leave_with_parent() -> None:
     sys.stdin.buffer.read()
-    if is_temporary:
-        shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
     os._exit(0)
 
 
@@ -100,11 +113,17 @@ async def _create_tables() -> None:
 
 async def _serve(listener: socket.socket, is_temporary: bool) -> None:
     import uvicorn
-    from prefect.server.api.server import create_app
+    from fastapi import FastAPI
+    from prefect.server.api.server import create_api_app, create_app
 
     if is_temporary:
+        # The API alone. Prefect's background services keep records for a UI, and there is none.
         await _create_tables()
-    config = uvicorn.Config(create_app(ephemeral=is_temporary), log_level="error", lifespan="on")
+        app = FastAPI()
+        app.mount("/api", create_api_app())
+    else:
+        app = create_app()
+    config = uvicorn.Config(app, log_level="error", lifespan="on")
     gc.freeze()
     gc.enable()
     await uvicorn.Server(config).serve([listener])
@@ -112,10 +131,9 @@ async def _serve(listener: socket.socket, is_temporary: bool) -> None:
 
 if __name__ == "__main__":
     gc.disable()  # start-up makes no garbage worth the search
-    temporary = sys.argv[2] == "temporary"
-    threading.Thread(target=_leave_with_parent, args=[temporary], daemon=True).start()
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
     try:
-        asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), temporary))
+        asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), is_temporary=sys.argv[2] == "temporary"))
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(1)  # the other thread holds standard input, which would block an orderly end

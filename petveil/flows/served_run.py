@@ -6,48 +6,53 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from petveil.flows.run import Choice
 from petveil.flows.tracking import run_scheduled
+from petveil.report.page import count_of
 from petveil.settings import Settings
 from petveil.settings_service import Job
-from petveil.storage.files import locate, output_errors
+from petveil.storage.files import StopError, locate, output_errors
 from petveil.storage.lock import BusyError, exclusive
 
 WAIT_SECONDS = 5
 GRACE_SECONDS = 12
 
 
-def run_job(job: Job, only_failed: bool = False, patients: Sequence[str] = ()) -> None:
+def run_job(job: Job, parameters: dict[str, Any]) -> str | None:
     """Waits its turn if a run from elsewhere, such as the command line, has the folder."""
     os.chdir(job.folder)
+    choice = Choice(parameters.get("only_failed", False), tuple(parameters.get("patients", ())))
     while True:
         with suppress(BusyError):
-            return _run_once(job, Choice(only_failed, tuple(patients)))
+            return _run_once(job, choice)
         time.sleep(WAIT_SECONDS)
 
 
-def _run_once(job: Job, choice: Choice) -> None:
+def _run_once(job: Job, choice: Choice) -> str | None:
+    """Gives a remark if some files were left for a later run."""
     out = locate(job.out)
     if not isinstance(job.settings, Settings):
         from petveil.flows.readers import run_simulation
         from petveil.stages.readers_outputs import prepare
 
-        prepare(out)
+        prepare(out, "simulate")
         with output_errors(out), exclusive(out):
             run_simulation(job.settings, out, job.compute)
-    elif job.command == "deface":
-        from petveil.flows.deface import run_deface
+        return None
+    from petveil.flows.audit import run_audit
+    from petveil.flows.deface import run_deface
 
-        run_deface(locate(str(job.cohort)), out, job.settings, choice)
-    else:
-        from petveil.flows.audit import run_audit
-
-        run_audit(locate(str(job.cohort)), out, job.settings, choice)
+    summary = (run_deface if job.command == "deface" else run_audit)(locate(str(job.cohort)), out, job.settings, choice)
+    waiting, files = summary["run"]["waiting"], summary["cohort"]["files"]
+    left = f"{waiting:,} of {count_of(files, 'file')} left for a later run, as still arriving or not chosen"
+    if waiting == files:
+        raise StopError(f"nothing was assessed; {left}")
+    return f"Unassessed: {left}." if waiting else None
 
 
 def _stop_with_input() -> None:
@@ -59,13 +64,10 @@ def _stop_with_input() -> None:
 
 
 def _main(run: UUID, served: Job) -> None:
-    def work(parameters: dict[str, Any]) -> None:
-        run_job(served, parameters.get("only_failed", False), parameters.get("patients", ()))
-
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_stop_with_input, daemon=True).start()
     try:
-        run_scheduled(served.command, run, work)
+        run_scheduled(served.command, run, partial(run_job, served))
     except KeyboardInterrupt:
         sys.exit(130)
     except BaseException as error:

@@ -4,13 +4,16 @@ Parameters and exceptions land in Prefect's database, so work is passed in closu
 bland one there and raised again here.
 """
 
+import gc
 import logging
 import os
 import secrets
+import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -21,6 +24,9 @@ from petveil.errors import PetveilError
 from petveil.flows.prefect_server import NO_TELEMETRY, running_server
 
 Result = TypeVar("Result")
+#: At Python's own 700, the search for garbage takes a third of the time of importing Prefect, Dask or MediaPipe.
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
+FLUSH_SECONDS = 30
 # Where a flow that runs as part of a scheduled one leaves word that it must not look green.
 _troubles: ContextVar[list[str]] = ContextVar("troubles")
 
@@ -60,7 +66,7 @@ class Tracker:
             return body()
         self.warm_up()
         self._in_flow = True
-        import prefect
+        from prefect import flow
         from prefect.context import FlowRunContext
 
         def announced() -> Result:
@@ -79,12 +85,12 @@ class Tracker:
             return _ending(outcome.run() or trouble(outcome.value))
 
         with self._settings():
-            self._check_server()
             try:
-                prefect.flow(name=name, persist_result=False)(run)(return_state=True)
+                flow(name=name, retries=0, persist_result=False)(run)(return_state=True)
             except Exception as error:
                 if not outcome.has_run:
-                    raise PetveilError(f"Prefect could not start the flow: {error}") from None
+                    which = "that PREFECT_API_URL names" if self.is_watched else "that was started for this run"
+                    raise PetveilError(f"cannot use the Prefect server {which}: {error}") from None
                 print("The work is done, but Prefect could not be told.", file=sys.stderr)
             finally:
                 _flush()
@@ -108,7 +114,7 @@ class Tracker:
         self._per_thread.step = (outcome := _Outcome(wait)), trouble
         # The store's receipts decide what reruns, so Prefect's cache is off.
         self._task = self._task or prefect.task(
-            name="step", task_run_name="{label}", cache_policy=NO_CACHE, persist_result=False
+            name="step", task_run_name="{label}", cache_policy=NO_CACHE, retries=0, persist_result=False
         )(run)
         with suppress(*prefect_away()):
             self._task(label, return_state=True)
@@ -147,58 +153,62 @@ class Tracker:
     @contextmanager
     def _settings(self) -> Iterator[None]:
         from prefect import settings
-        from prefect.logging.configuration import setup_logging
 
         updates = self._server or {"PREFECT_API_URL": os.environ["PREFECT_API_URL"]}
-        quiet = {} if "PREFECT_LOGGING_LEVEL" in os.environ else {"PREFECT_LOGGING_LEVEL": "CRITICAL"}
-        with settings.temporary_settings({getattr(settings, name): value for name, value in (updates | quiet).items()}):
-            setup_logging(incremental=True)
+        if "PREFECT_LOGGING_LEVEL" not in os.environ:
+            for logger in map(logging.getLogger, ("prefect", "prefect.client")):
+                self._stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
+        with settings.temporary_settings({getattr(settings, name): value for name, value in updates.items()}):
             yield
-
-    def _check_server(self) -> None:
-        import httpx
-        from prefect import get_client
-
-        try:
-            with get_client(sync_client=True) as client:
-                client.read_flows(limit=1)
-        except httpx.HTTPError as error:
-            where = "that PREFECT_API_URL names" if self.is_watched else "that was started for this run"
-            raise PetveilError(f"cannot use the Prefect server {where}: {error}") from None
 
 
 @contextmanager
 def tracking() -> Iterator[Tracker]:
     with ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            # As from `timeout` or a batch system. By default it would end the process with nothing tidied.
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         yield Tracker(stack)
 
 
-def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], None]) -> None:
-    """Carry out a flow run that Prefect has made from a deployment. `work` is given the run's parameters."""
+def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], str | None]) -> None:
+    """Carry out a flow run that Prefect has made from a deployment.
+
+    `work` is given the run's parameters, and may return a remark for the run's page.
+    """
     import prefect
-    from prefect.flow_engine import load_flow_run, run_flow
+    from prefect.flow_engine import run_flow
     from prefect.states import Cancelled
+
+    def read() -> Any:
+        with prefect.get_client(sync_client=True) as client:
+            return client.read_flow_run(run_id)
 
     def run(**parameters: Any) -> Any:
         troubles: list[str] = []
         _troubles.set(troubles)
+        outcome = _Outcome(lambda: work(parameters))
         try:
-            return _ending(_Outcome(lambda: work(parameters)).run() or " ".join(troubles))
+            return _ending(outcome.run() or " ".join(troubles), outcome.value)
         except KeyboardInterrupt:
-            state = load_flow_run(run_id).state
+            state = read().state
             if state and (state.is_cancelling() or state.is_cancelled()):
                 return Cancelled(message="The next run goes on from here.")
             raise
 
-    flow = prefect.flow(name=name, persist_result=False, validate_parameters=False)(run)
-    scheduled = load_flow_run(run_id)
+    flow = prefect.flow(name=name, retries=0, persist_result=False, validate_parameters=False)(run)
+    scheduled = read()
     try:
         run_flow(flow, scheduled, {"parameters": scheduled.parameters}, return_type="state")
     finally:
         _flush()
 
 
-def _ending(failure: str | None) -> Any:
+def _ending(failure: str | None, remark: str | None = None) -> Any:
     """The flow's last state. The UI opens a run at its log, so the outcome is written there too."""
     from prefect.client.schemas.actions import LogCreate
     from prefect.context import FlowRunContext
@@ -206,12 +216,13 @@ def _ending(failure: str | None) -> Any:
 
     context = FlowRunContext.get()
     assert context and context.flow_run
-    level, message = (logging.ERROR, failure) if failure else (logging.INFO, "Finished, and nothing failed.")
+    level = logging.ERROR if failure else logging.WARNING if remark else logging.INFO
+    message = " ".join(filter(None, [failure, remark])) or "Finished, and nothing failed."
     now: Any = datetime.now(UTC)
     line = LogCreate(name="petveil", level=level, message=message, timestamp=now, flow_run_id=context.flow_run.id)
     with suppress(*prefect_away()):
         context.client.create_logs([line])
-    return Failed(message=failure) if failure else Completed()
+    return Failed(message=message) if failure else Completed(message=remark)
 
 
 def end_run(client: Any, run_id: UUID, message: str) -> Any:
@@ -269,7 +280,8 @@ class _Outcome:
 def _flush() -> None:
     """Hand over the records still queued, which would be lost, noisily, once the server is gone."""
     from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
+    from prefect.logging.handlers import APILogHandler
 
-    EventsWorker.drain_all()
-    APILogWorker.drain_all()
+    with ThreadPoolExecutor(1) as thread:  # under a running event loop, as in a notebook, these would not wait
+        thread.submit(EventsWorker.drain_all, FLUSH_SECONDS)
+        thread.submit(APILogHandler().flush)

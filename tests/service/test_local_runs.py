@@ -1,7 +1,9 @@
+import asyncio
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 
 import psutil
@@ -9,6 +11,7 @@ import pytest
 
 import petveil
 from benchmarks.faults import audit_command, finished_scans, results
+from benchmarks.tiny_cohort import add_blobs
 from petveil.storage.lock import exclusive
 from tests.service.servers import family, program, running, wait_until
 
@@ -17,20 +20,41 @@ def alive(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_no_traceback(number, heads, tmp_path):
     out, log = tmp_path / "out", tmp_path / "log"
-    with running(audit_command(heads, out, "--workers=1"), log, start_new_session=True) as flow:
+    (scratch := tmp_path / "scratch").mkdir()
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with running(audit_command(heads, out, "--workers=1"), log, env=environment, start_new_session=True) as flow:
         wait_until(lambda: finished_scans(out))
         assert petveil.status(out)["run"]["state"] == "running"
         everyone = family(flow.pid)
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if number == signal.SIGINT else os.kill)(flow.pid, number)
-        assert flow.wait(30) in (130, -9)
+        assert flow.wait(30) == (-9 if number == signal.SIGKILL else 128 + number)
     wait_until(lambda: not alive(everyone), 20, "orphans to end")
     assert "Traceback" not in log.read_text()
+    left = list(scratch.rglob("*"))
+    assert all(path.is_dir() or not path.stat().st_size for path in left) if number == signal.SIGKILL else not left
     status = petveil.status(out)
     assert status["run"]["state"] == "stopped" and status["files"]["done"] and not status["files"]["failed"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::pytest.PytestUnraisableExceptionWarning")
+def test_a_notebook_behind_a_proxy_runs_and_tells_the_proxy_nothing(tmp_path, monkeypatch):
+    async def cell():
+        return petveil.audit(tmp_path / "cohort", tmp_path / "out", workers=1)
+
+    add_blobs(tmp_path / "cohort", range(1))
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "hospital.example")
+        assert asyncio.run(cell())["run"]["computed"] == 1
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    assert "hospital.example" in os.environ["no_proxy"].split(",")
 
 
 def test_a_second_run_is_refused(heads, tmp_path):

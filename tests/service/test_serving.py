@@ -36,6 +36,11 @@ settings.settle_seconds = 0
 command = "audit"
 cohort = "HUSH-absent"
 out = "HUSH-other"
+[jobs.arriving]
+command = "audit"
+cohort = "HUSH-cohort"
+out = "HUSH-arriving"
+settings.settle_seconds = 3600
 [jobs.model]
 command = "simulate"
 out = "HUSH-model"
@@ -148,6 +153,15 @@ def test_a_missing_cohort_fails_the_run_and_status_says_why(service):
     run = service.reach(service.start("audit/unmounted"))
     assert run["state_type"] == "FAILED" and "cohort cannot be read" in run["state"]["message"]
     assert "HUSH-absent: there is no such" in petveil.status(service.folder / "HUSH-other")["run"]["cause"]
+
+
+def test_a_run_that_assessed_nothing_is_not_green(service):
+    run = service.reach(service.start("audit/arriving"))
+    assert run["state_type"] == "FAILED" and "nothing was assessed; 6 of 6 files" in run["state"]["message"]
+    for path in (service.folder / "HUSH-cohort" / "HUSH_Ann").rglob("*.gz"):
+        os.utime(path, (0, 0))
+    run = service.reach(service.start("audit/arriving"))
+    assert run["state_type"] == "COMPLETED" and "Unassessed: 4 of 6 files" in run["state"]["message"]
 
 
 def test_a_simulation_is_served(service):

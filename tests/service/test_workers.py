@@ -1,3 +1,5 @@
+import shutil
+
 import psutil
 import pytest
 
@@ -23,6 +25,17 @@ def workers():
 def cluster(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("dask")
     with DaskCluster(folder, environment={"PYTHONPATH": str(request.config.rootpath)}) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def other_build(tmp_path_factory, request):
+    """A cluster whose petveil has this version's number, and one more line."""
+    folder = tmp_path_factory.mktemp("other")
+    shutil.copytree(request.config.rootpath / "petveil", folder / "petveil", ignore=shutil.ignore_patterns("*.nb?"))
+    with (folder / "petveil" / "stages" / "scan.py").open("a") as file:
+        print("CHANGED = True", file=file)
+    with DaskCluster(folder, workers=1, environment={"PYTHONPATH": str(folder)}) as cluster:
         yield cluster
 
 
@@ -92,6 +105,16 @@ def test_waiting_behind_another_run_is_no_time_out(cluster, tmp_path):
             other.submit(act, tmp_path / name, "dawdle")
         wait_until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
         assert workers.submit(act, tmp_path / "c", "fine", timeout=0.7).result() == "fine"
+
+
+@pytest.mark.parametrize("has_joined_late", [False, True])
+def test_a_worker_with_other_code_is_refused(has_joined_late, other_build, tmp_path, monkeypatch):
+    if has_joined_late:
+        monkeypatch.setattr("petveil.flows.cluster.prepare_workers", lambda *_: None)
+    with Workers(Compute(scheduler=other_build.address)) as workers:
+        error = workers.submit((tmp_path / "a").touch).exception()
+    assert "give both the same" in str(error) and not isinstance(error, ScanError)
+    assert not (tmp_path / "a").exists()
 
 
 def test_workers_that_see_another_store_are_refused(cluster, tmp_path):
