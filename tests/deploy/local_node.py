@@ -18,7 +18,7 @@ import psutil
 from dask.utils import parse_bytes
 
 from tests.deploy.control_plane import DEPLOY
-from tests.service.servers import family, free_port, running, wait_until
+from tests.service.servers import family, running, wait_until
 
 
 def image_environment():
@@ -39,9 +39,6 @@ class Pod:
         self.folder = node.folder / f"{self.component}-{address.split('.')[-1]}"
         self.log = self.folder / "log"
         self.process = None
-        self.moved_ports = {}
-        if self.component == "serve":  # http.server would ask DNS for the name of any other address
-            self.address, self.moved_ports = "127.0.0.1", {self.port("health"): free_port()}
         volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
         self.volumes = {mount["mountPath"]: volumes[mount["name"]] for mount in self.container["volumeMounts"]}
         self.mounts = {
@@ -76,8 +73,7 @@ class Pod:
         return False
 
     def port(self, name):
-        number = next(port["containerPort"] for port in self.container["ports"] if port["name"] == name)
-        return self.moved_ports.get(number, number)
+        return next(port["containerPort"] for port in self.container["ports"] if port["name"] == name)
 
     def exec(self, *command, text=None):
         """As `kubectl exec` would."""
@@ -100,7 +96,6 @@ class Pod:
     def localised(self, text):
         places = {path: str(folder) for path, folder in self.mounts.items()}
         places |= self.node.services | {"0.0.0.0": self.address}
-        places |= {str(port): str(moved) for port, moved in self.moved_ports.items()}
         names = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
         return re.sub(rf"(?<![\w.-])(?:{names})(?![\w.-])", lambda found: places[found[0]], text)
 
@@ -143,8 +138,6 @@ class Pod:
 class LocalNode(ExitStack):
     """`claims` gives the folders of the PersistentVolumeClaims that the operator brings."""
 
-    pod_type = Pod
-
     def __init__(self, namespace, pod_count, folder, claims):
         super().__init__()
         self.folder, self.claims = folder, claims
@@ -154,7 +147,7 @@ class LocalNode(ExitStack):
         self.secrets, self.config_maps = namespace.by_name("secrets"), namespace.by_name("configmaps")
         network = f"127.{random.randrange(1, 255)}.{random.randrange(256)}"
         manifests = namespace.pods(pod_count)
-        self.pods = [self.pod_type(self, pod, f"{network}.{number}") for number, pod in enumerate(manifests, 1)]
+        self.pods = [Pod(self, pod, f"{network}.{number}") for number, pod in enumerate(manifests, 1)]
         self.services = {}
         for name, service in namespace.by_name("services").items():
             (pod,) = (pod for pod in self.pods if selects(service["spec"]["selector"], pod))

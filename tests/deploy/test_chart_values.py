@@ -4,10 +4,14 @@ import json
 import re
 import runpy
 import tomllib
+from pathlib import Path
 
+import dask
 import pytest
 import yaml
 
+from petveil.flows import prefect_server
+from petveil.flows.cluster import LOCAL_CONFIG
 from petveil.pipeline.native import DEBIAN_PACKAGES
 from petveil.settings import merged
 from petveil.settings_service import load_jobs
@@ -46,6 +50,19 @@ def test_the_chart_and_image_follow_the_package():
     version = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
     assert set(DEBIAN_PACKAGES.values()) <= set((DEPLOY / "Dockerfile").read_text().split())
+
+
+def test_prefect_and_dask_know_every_setting_that_they_are_given(monkeypatch):
+    """Both pass over a name that they do not know, so a renamed one would be dropped in silence."""
+    monkeypatch.setenv("DO_NOT_TRACK", "1")
+    from prefect import settings
+
+    text = template({}).stdout + (DEPLOY / "Dockerfile").read_text() + Path(prefect_server.__file__).read_text()
+    assert [name for name in re.findall(r"\bPREFECT_[A-Z_]+", text) if not hasattr(settings, name)] == []
+    from_chart = [name.lower().replace("__", ".") for name in re.findall(r"\bDASK_([A-Z_]+)", text)]
+    assert len(from_chart) > 10
+    for name in [*from_chart, *LOCAL_CONFIG]:
+        dask.config.get(name.partition(".MALLOC")[0], config=dask.config.merge(*dask.config.defaults))
 
 
 def test_the_chart_lints():

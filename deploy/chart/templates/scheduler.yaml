@@ -41,6 +41,8 @@ spec:
             # petveil decides what is tried again. Dask would hand a scan that kills its worker to three more.
             - {name: DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES, value: "0"}
             - {name: DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING, value: "False"}
+            # A task can silence its worker, and is given its full time first. Dask would wait five minutes.
+            - {name: DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL, value: {{ add .Values.workers.timeoutSeconds 120 }}s}
             # The other pages ask for no certificate, and one is a proxy.
             - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: "['distributed.http.health']"}
           ports:
