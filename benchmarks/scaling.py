@@ -5,54 +5,35 @@ python -m benchmarks.scaling size [N [HEADS]] N tiny studies against a tenth as 
 python -m benchmarks.scaling grow [PATIENTS]  one patient added to that many
 """
 
-import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from benchmarks.faults import audit_command, finished_scans
+from benchmarks.faults import finished_scans
+from benchmarks.measuring import Cost, measure, read_rows, read_summary
 from benchmarks.tiny_cohort import add_blobs, add_heads
 
 PEOPLE = 300
+# The command line, which at its end notes what its own process used: the flow's and Dask's scheduler's share.
+NOTING_USAGE = """
+import atexit, pathlib, resource, sys, time
+from petveil.cli import main
+note = pathlib.Path(sys.argv.pop())
+peak_mb = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+atexit.register(lambda: note.write_text(f"{time.process_time():.1f} s CPU in {peak_mb()} MB"))
+main()
+"""
 
 
-@dataclass
-class Cost:
-    """`flow_cpu` and `flow_bytes` are the orchestrating process's; `all_cpu` adds the workers and Prefect's server."""
-
-    seconds: float
-    flow_cpu: float
-    all_cpu: float
-    flow_bytes: int
-    run: dict[str, Any]
-
-    def __str__(self) -> str:
-        return (
-            f"{self.seconds:7.2f} s; CPU {self.all_cpu:6.1f} s, of which orchestration {self.flow_cpu:5.1f} s; "
-            f"its peak memory {self.flow_bytes >> 20} MB; computed {self.run['computed']} files, "
-            f"{self.run['tiles']} tiles"
-        )
-
-
-def audit(cohort: Path, out: Path, workers: int = 2) -> Cost:
-    started, before, flow_cpu, flow_bytes = time.monotonic(), sum(os.times()[2:4]), 0.0, 0
-    command = audit_command(cohort, out, f"--workers={workers}")
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as flow:
-        while flow.poll() is None:
-            with suppress(psutil.Error):
-                flow_cpu, flow_bytes = sum(flow.cpu_times()[:2]), max(flow_bytes, flow.memory_info().rss)
-            time.sleep(0.03)
-        assert flow.returncode == 0, f"{command} exited {flow.returncode}"
-    seconds, all_cpu = time.monotonic() - started, sum(os.times()[2:4]) - before
-    return Cost(seconds, flow_cpu, all_cpu, flow_bytes, json.loads((out / "summary.json").read_text())["run"])
+def audit(label: str, cohort: Path, out: Path, workers: int = 2) -> Cost:
+    usage = out.with_suffix(".usage")
+    arguments = ("audit", cohort, "--out", out, "--workers", workers)
+    cost = measure(sys.executable, "-c", NOTING_USAGE, *arguments, usage, allowed=(0,))
+    run = read_summary(out)["run"]
+    print(f"{label}: {cost}; orchestration {usage.read_text()}; {run['computed']} files, {run['tiles']} tiles computed")
+    return cost
 
 
 def throughput(out: Path, warm_up: int) -> float:
@@ -65,10 +46,10 @@ def workers(folder: Path, cohort: str) -> None:
     rates = []
     for count in (1, 2):
         busy_before = _machine_cpu()
-        cost = audit(Path(cohort), out := folder / str(count), count)
-        others = (_machine_cpu() - busy_before - cost.all_cpu) / cost.seconds
-        rates.append(throughput(out, warm_up=cost.run["computed"] // 4))
-        print(f"{count} workers: {rates[-1]:.2f} files/s; {cost}; other programs kept {others:.2f} cores busy")
+        cost = audit(f"{count} workers", Path(cohort), out := folder / str(count), count)
+        others = (_machine_cpu() - busy_before - cost.cpu) / cost.wall
+        rates.append(throughput(out, warm_up=read_summary(out)["run"]["computed"] // 4))
+        print(f"  {rates[-1]:.2f} files/s; other programs kept {others:.2f} cores busy")
     print(f"Two workers give {rates[1] / rates[0]:.2f} times the throughput of one.")
 
 
@@ -79,21 +60,21 @@ def size(folder: Path, studies: str = "10000", heads: str = "0") -> None:
         cohort, out = folder / "cohort", folder / str(count)
         add_heads(cohort, range(with_head), people=PEOPLE)
         add_blobs(cohort, range(int(heads), int(heads) + count - with_head))
-        first, again = audit(cohort, out), audit(cohort, out)
-        print(f"{count:6} studies: {first}\n         again: {again}; {again.seconds / first.seconds:.2%} of the first")
+        first, again = audit(f"{count} studies", cohort, out), audit("  again", cohort, out)
+        print(f"  {again.wall / first.wall:.2%} of the first run's time")
 
 
 def grow(folder: Path, patients: str = "1000") -> None:
     """Every patient has a head, and is a different person."""
     cohort, grown, fresh, count = folder / "cohort", folder / "grown", folder / "fresh", int(patients)
     add_heads(cohort, range(count))
-    print(f"{count} patients: {audit(cohort, grown)}")
+    audit(f"{count} patients", cohort, grown)
     before, tiles = finished_scans(grown), _tiles(grown)
     add_heads(cohort, range(count, count + 1))
-    print(f"one more: {audit(cohort, grown)}")
+    audit("one more", cohort, grown)
     untouched = before.items() <= finished_scans(grown).items() and tiles.items() <= _tiles(grown).items()
-    print(f"afresh:   {audit(cohort, fresh)}")
-    ranks = [[row.split(",")[:6] for row in (out / "matches.csv").read_text().splitlines()] for out in (grown, fresh)]
+    audit("afresh", cohort, fresh)
+    ranks = [[row["rank"] for row in read_rows(out / "matches.csv")] for out in (grown, fresh)]
     same_file = (grown / "matches.csv").read_bytes() == (fresh / "matches.csv").read_bytes()
     print(
         f"Old scans and tiles untouched: {untouched}. Ranks equal: {ranks[0] == ranks[1]}. Distances too: {same_file}."
