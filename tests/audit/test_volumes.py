@@ -145,6 +145,24 @@ def test_a_bad_file_gives_its_cause_and_no_receipt(tmp_path, spoil, cause):
     assert Group(tmp_path / "store/volume").receipt() is None
 
 
+@given(
+    codes=st.tuples(st.integers(0, 2), st.integers(0, 2)),
+    pixdim=st.tuples(st.sampled_from([-1, 0, 1]), *[st.sampled_from([-2, 2, 3])] * 3),
+    scaling=st.sampled_from([(0, 5), (np.nan, np.nan), (1, 0), (2, -1024), (-1, 0), (np.inf, 0)]),
+    offset=st.sampled_from([352, 368, 400]),
+)
+def test_a_header_is_read_as_nibabel_reads_it(codes, pixdim, scaling, offset):
+    image = nib.Nifti1Image(np.arange(60, dtype="i2").reshape(5, 4, 3), AFFINE)
+    image.header.set_qform(nib.affines.from_matvec(nib.eulerangles.euler2mat(0.2, 0.1) * 2, [5, 6, 7]))
+    raw = patched(patched(image.to_bytes(), 252, "<2h", *codes), 76, "<4f", *pixdim)
+    raw = patched(raw[:352] + bytes(offset - 352) + raw[352:], 108, "<3f", offset, *scaling)
+    with tempfile.TemporaryDirectory() as name:
+        (path := Path(name, "a.nii")).write_bytes(raw)
+        volume, expected = into_store(Path(name), path), nib.load(path)
+        assert volume.layout.lattice.affine[:, [2, 1, 0, 3]] == pytest.approx(expected.affine)
+        assert (expected.get_fdata() == next(iter(volume.source().read(None)))[1].T).all()
+
+
 def test_metres_are_read_as_millimetres(tmp_path):
     image = nib.Nifti1Image(np.ones((4, 4, 4), "u1"), np.diag([0.002, 0.002, 0.003, 1]))
     image.header.set_xyzt_units("meter")
