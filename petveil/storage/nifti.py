@@ -167,7 +167,7 @@ def _layout(header: Any) -> Layout:
     try:
         shape, dtype = header.get_data_shape(), header.get_data_dtype()
         slope, intercept = header.get_slope_inter()
-        # The standard reads only the sign of pixdim[0]. It forbids a negative voxel size, which readers take as positive.
+        # The standard reads only the sign of pixdim[0]. Readers take a negative voxel size as positive.
         header["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *abs(header["pixdim"][1:4])]
         affine = header.get_best_affine()
     except (HeaderDataError, KeyError, ValueError) as error:
