@@ -234,12 +234,13 @@ def end_run(client: Any, run_id: UUID, message: str) -> Any:
     if not state.is_final():
         state = Cancelled(message=message) if state.is_cancelling() else Crashed(message=message)
         client.set_flow_run_state(run_id, state, force=True)
+    if not (state.is_crashed() or state.is_cancelled()):
+        return state
     for task in client.read_task_runs(
         flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [run_id]}}),
         task_run_filter=TaskRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}),
     ):
-        if state.is_crashed() or state.is_cancelled():
-            client.set_task_run_state(task.id, Crashed(message=message), force=True)
+        client.set_task_run_state(task.id, Crashed(message=message), force=True)
     return state
 
 

@@ -155,13 +155,12 @@ def test_a_missing_cohort_fails_the_run_and_status_says_why(service):
     assert "HUSH-absent: there is no such" in petveil.status(service.folder / "HUSH-other")["run"]["cause"]
 
 
-def test_a_run_that_assessed_nothing_is_not_green(service):
+def test_a_run_that_assessed_nothing_is_not_green(service, first_run):
     run = service.reach(service.start("audit/arriving"))
     assert run["state_type"] == "FAILED" and "nothing was assessed; 6 of 6 files" in run["state"]["message"]
-    for path in (service.folder / "HUSH-cohort" / "HUSH_Ann").rglob("*.gz"):
-        os.utime(path, (0, 0))
+    shutil.copytree(service.out, service.folder / "HUSH-arriving", dirs_exist_ok=True)
     run = service.reach(service.start("audit/arriving"))
-    assert run["state_type"] == "COMPLETED" and "Unassessed: 4 of 6 files" in run["state"]["message"]
+    assert run["state_type"] == "COMPLETED" and "Unassessed: 1 of 6 files" in run["state"]["message"]
 
 
 def test_a_simulation_is_served(service):
