@@ -26,7 +26,7 @@ Scale = Annotated[str | None, _option("Lowest and highest rating.", "1-9")]
 Sheet = Annotated[str | None, _option("The Excel sheet to read, if several hold ratings.")]
 Ignore = Annotated[str | None, _option("Columns that hold no ratings, separated by commas.")]
 Target = Annotated[float | None, _option("Kappa that the readers' mean should reach against the truth.", 0.8)]
-Seed = Annotated[int | None, _option("One seed always gives one result.", 0)]
+Seed = Annotated[int | None, _option("Fixes the random draws.", 0)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 
 

@@ -90,6 +90,8 @@ def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location 
 
 def _load(source: Any, table: RatingTable) -> tuple[Ratings, Location | None]:
     path = locate(source) if isinstance(source, str | os.PathLike | UPath) else None
+    if path and path.suffix.lower() == ".toml":
+        raise PetveilError(f"{path}: is a study file; give the table that `petveil readers export` writes from it")
     ratings = read_ratings(path, table) if path else frame_ratings(source, table)
     ignored = [f"Columns not read as ratings: {', '.join(ratings.ignored)}."] if ratings.ignored else []
     for note in ratings.notes + ignored:

@@ -55,7 +55,9 @@ def test_the_example_study_by_keyboard(bench, page):
         expect(page.locator("#rating")).to_be_hidden()
         page.keyboard.press("Enter")
         at_pair(page, 1)
-        expect(page.locator("#save")).to_be_in_viewport()
+        for phone_then_laptop in ({"width": 390, "height": 680}, {"width": 1280, "height": 680}):
+            page.set_viewport_size(phone_then_laptop)
+            expect(page.locator("#save")).to_be_in_viewport()
 
         assert np.ptp(on_screen(page, "#pair"), axis=2).max() > 100  # the region is the only colour
         page.keyboard.press("r")

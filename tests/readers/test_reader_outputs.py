@@ -32,6 +32,12 @@ def test_commands_that_share_a_folder_keep_each_others_reports(run, tmp_path):
             assert (files[f"{other}-report.html"], files[f"{other}-summary.json"]) == made[other]
 
 
+def test_a_study_file_is_told_from_its_ratings(tmp_path):
+    (tmp_path / "study.toml").write_text("readers = 3")
+    with pytest.raises(PetveilError, match="readers export"):
+        readers.analyze(tmp_path / "study.toml")
+
+
 @pytest.mark.parametrize(
     ("earlier", "name", "content"),
     [
