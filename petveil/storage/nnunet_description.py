@@ -3,7 +3,7 @@
 from typing import Any
 
 from petveil.storage import vocabulary
-from petveil.storage.file_kinds import split_ending
+from petveil.storage.file_kinds import split_ending, stem_of
 from petveil.storage.layouts import CHANNEL, channel_names
 from petveil.storage.tables import cell_text
 from petveil.storage.words import claim_of
@@ -45,8 +45,12 @@ def describe_dataset(source: dict[str, Any], paths: list[str]) -> dict[str, Any]
 
 
 def _cases(paths: list[str], folder: str) -> list[str]:
-    stems = [split_ending(path[len(folder) :])[0] for path in paths if path.lower().startswith(folder)]
-    return sorted({found[1] if (found := CHANNEL.fullmatch(stem)) else stem for stem in stems})
+    def stems_in(folder: str) -> set[str]:
+        return {stem_of(path) for path in paths if path.lower().startswith(folder)}
+
+    # Images named just as their labels are have no channel in their names, though these may end like one.
+    has_channels = stems_in("imagestr/").isdisjoint(stems_in("labelstr/"))
+    return sorted({found[1] if has_channels and (found := CHANNEL.fullmatch(s)) else s for s in stems_in(folder)})
 
 
 def _channel(number: int, name: Any) -> str:

@@ -80,16 +80,10 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
     shape = (len(attributes), len(readers), item.max() + 1)
     _check_size(shape, source)
 
-    given = ~np.isnan(values)
-    cells = np.ravel_multi_index(np.broadcast_arrays(attribute, reader, item, values)[:3], shape)
-    # Row by row, so that the first rating in the file is the first that np.unique meets.
-    filled, first, times = np.unique(cells.T[given.T], return_index=True, return_counts=True)
-    scores = np.full(shape, np.nan, np.float32)
-    scores.flat[filled] = values.T[given.T][first]
-    repeats = np.bincount(filled // shape[2], times - 1, shape[0] * shape[1]).reshape(shape[:2]).astype(int)
+    scores, repeats = _first_ratings(values, (attribute, reader, item), shape)
     if (~np.isnan(scores)).any(axis=0).sum(axis=0).max() < 2:
         raise PetveilError(f"{source}: no item has ratings from two readers, so there is no agreement to measure")
-    if layout.reader is None and repeats.sum() >= len(filled):
+    if layout.reader is None and repeats.sum() >= (~np.isnan(scores)).sum():
         raise PetveilError(f"{source}: items have several rows, but no column is named reader; {FORMS}")
 
     if repeats.any():
@@ -117,6 +111,23 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
     )
 
 
+def _first_ratings(
+    values: np.ndarray, places: tuple[np.ndarray, ...], shape: tuple[int, int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first rating of each attribute, reader and item; and by attribute and reader, how many came later."""
+    scores = np.full(shape, np.nan, np.float32)
+    totals = np.zeros(shape[0] * shape[1], int)
+    # One column at a time, which bounds the memory that sorting takes.
+    for column, *place in zip(*np.broadcast_arrays(values, *places), strict=True):
+        given = ~np.isnan(column)
+        cells = np.ravel_multi_index(tuple(place), shape)[given]
+        totals += np.bincount(cells // shape[2], minlength=len(totals))
+        filled, first = np.unique(cells, return_index=True)
+        is_new = np.isnan(scores.flat[filled])
+        scores.flat[filled[is_new]] = column[given][first[is_new]]
+    return scores, totals.reshape(shape[:2]) - (~np.isnan(scores)).sum(axis=2)
+
+
 def _check_size(shape: tuple[int, int, int], source: str) -> None:
     limits = {
         "attributes": (shape[0], MOST_ATTRIBUTES),
@@ -139,7 +150,7 @@ def _ratings(table: Table, column: int, scale: tuple[int, int], source: str) -> 
                     f"from {scale[0]} to {scale[1]}; correct the row, give the right --scale, or --ignore the column"
                 )
             meanings[cell] = value
-    return np.array([meanings[cells[column]] for _, cells in table.rows])
+    return np.array([meanings[cells[column]] for _, cells in table.rows], np.float32)
 
 
 def _items(

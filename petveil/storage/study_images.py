@@ -1,6 +1,8 @@
 """Turn a study's files into the pictures that readers see: pixels alone, upright and square."""
 
+import gzip
 import io
+import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ from petveil.errors import PetveilError
 from petveil.storage.study import Image, Study, resolve
 
 LONGEST_SIDE = 2048
-LARGEST_VOLUME_GIB = 4
+LARGEST_VOLUME = 4 << 30
 PLANES = ("sagittal", "coronal", "axial")  # across the R, A and S axes
 Region = tuple[float, float, float, float]
 
@@ -182,23 +184,30 @@ def _read_volume(path: Path, frame: int | None) -> _Volume:
         raise ValueError(f"{path.name} is not a NIfTI file, or its header is damaged") from error
     if not isinstance(file, nibabel.Nifti1Image) or file.get_data_dtype().kind not in "iuf":
         raise ValueError(f"{path.name} is not a volume of real numbers")
-    if np.prod(file.shape, dtype=float) * file.get_data_dtype().itemsize > LARGEST_VOLUME_GIB * 2**30:
-        raise ValueError(f"{path.name} holds more than the limit of {LARGEST_VOLUME_GIB} GiB")
+    if np.prod(file.shape, dtype=float) * file.get_data_dtype().itemsize > LARGEST_VOLUME:
+        raise ValueError(f"{path.name} holds more than the limit of {LARGEST_VOLUME >> 30} GiB")
     turn = nibabel.io_orientation(np.nan_to_num(file.affine))
     if np.isnan(turn).any() or not np.isfinite(file.affine).all():
         raise ValueError(f"{path.name} has no usable orientation")
-    with nibabel.openers.ImageOpener(path) as stream:
-        stored = nibabel.volumeutils.array_from_file(
-            file.shape, file.get_data_dtype(), stream.fobj, file.dataobj.offset, mmap=path.suffix.lower() == ".nii"
-        )
-        if path.suffix.lower() == ".gz":
-            stream.read(1)  # gzip checks its checksum only on reaching the end
+    stored = _inflate(path, file.dataobj) if path.suffix.lower() == ".gz" else file.dataobj.get_unscaled()
     stored = stored.reshape((*(*file.shape, 1, 1)[:3], -1), order="F")
     if (frame is None and stored.shape[3] > 1) or (frame or 0) >= stored.shape[3]:
         raise ValueError(f"{path.name} needs a frame from 0 to {stored.shape[3] - 1}")
     affine = file.affine.copy()
     affine[:3] *= MILLIMETRES.get(int(file.header["xyzt_units"]) & 7, 1)
     return _Volume(stored[..., frame or 0], file.dataobj.slope, file.dataobj.inter, affine, turn.astype(int))
+
+
+def _inflate(path: Path, voxels: Any) -> np.ndarray:
+    """Piece by piece, since one read of it all would hold the voxels twice."""
+    content = np.empty(math.prod(voxels.shape) * voxels.dtype.itemsize, np.uint8)
+    with gzip.open(path) as stream:
+        stream.seek(voxels.offset)
+        for piece in np.array_split(content, 1 + (len(content) >> 24)):
+            if stream.readinto(piece.data) < len(piece):
+                raise EOFError(f"{path.name} is cut off before its last voxel")
+        stream.read(1)  # gzip checks its checksum only on reaching the end
+    return content.view(voxels.dtype)
 
 
 def _mark(shape: tuple[int, ...], corners: tuple[int, int, int, int]) -> np.ndarray:

@@ -144,12 +144,12 @@ def _header_width(rows: Iterable[Row], is_header: HeaderTest) -> int:
 def _text_rows(path: Location, content: bytes, is_header: HeaderTest) -> Iterator[Row]:
     _check_rows(path, max(content.count(b"\n"), content.count(b"\r")))
     try:
-        text = content.decode("utf-8-sig")
+        start = content.decode("utf-8-sig")[: 2**20]
     except UnicodeDecodeError as error:
         raise PetveilError(f'{path}: not UTF-8 text (byte {error.start}); save it as "CSV UTF-8" or .xlsx') from error
 
-    def split(lines: str, separator: str) -> Iterator[Row]:
-        reader = csv.reader(io.StringIO(lines, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+    def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         line = 1
         try:
             for cells in reader:
@@ -159,7 +159,8 @@ def _text_rows(path: Location, content: bytes, is_header: HeaderTest) -> Iterato
             raise PetveilError(f"{path}, line {line}: {error}; check its quotes") from error
 
     # The separator is the one that yields the header, which title rows and decimal commas cannot mislead.
-    return split(text, max(SEPARATORS, key=lambda separator: _header_width(split(text[: 2**20], separator), is_header)))
+    widths = {sign: _header_width(split(io.StringIO(start, newline=""), sign), is_header) for sign in SEPARATORS}
+    return split(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""), max(widths, key=widths.__getitem__))
 
 
 def _sheet_rows(path: Location, content: bytes, is_header: HeaderTest, wanted: str | None) -> Iterator[Row]:

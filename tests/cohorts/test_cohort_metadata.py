@@ -148,6 +148,13 @@ def test_gradients_with_text_are_left_out(tmp_path, make, release):
     assert (extra.files, extra.left_out) == ({}, [("dwi.bval", "it holds more than its format allows")])
 
 
+def test_a_decathlon_description_lists_files_that_exist(tmp_path, make, release):
+    files = [f"{folder}/{case}.nii" for folder in ("imagesTr", "labelsTr") for case in ("a_0001", "a_0002", "b_ct")]
+    make(make(tmp_path / "in", files), {"dataset.json": {"modality": {"0": "CT"}}})
+    description = json.loads(release(tmp_path / "in", tmp_path / "out", key=None)[1].files["dataset.json"])
+    assert sorted(path[2:] for case in description["training"] for path in case.values()) == files
+
+
 def test_nnunet_description(tmp_path, make, release):
     source = {"channel_names": {"0": "CT", "1": "Anna's PET"}, "name": "Anna", "numTraining": 9}
     source |= {"labels": {"background": 0, "Anna": [1, 2], "tumor": "2"}, "regions_class_order": [1, 2]}
