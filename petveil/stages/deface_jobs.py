@@ -14,7 +14,7 @@ from petveil.storage.release import Release, Shelf
 from petveil.storage.results import ScanResult
 from petveil.storage.store import key_of
 
-DEFACE_VERSION = 1
+DEFACE_VERSION = 2
 NO_LESION_MASK = "its study's mask was not assessed, so its lesions could not be kept"
 
 

@@ -52,6 +52,8 @@ class Original:
 
     def skin_around(self, pose: np.ndarray) -> Skin:
         skin = self.volume.source().skin(transform(pose, HEAD_BOX), self.result.modality, self.levels)
+        if self.head.facts.get("is_bared"):
+            skin = skin.bared()
         return replace(skin, level=self.head.facts.get("skin_level", skin.level))
 
     @cached_property

@@ -12,7 +12,7 @@ from petveil.storage.store import Store, key_of
 
 # Raise a stage's version when a change would alter its results, and stored ones are made again.
 VOLUME_VERSION = 1
-HEAD_VERSION = 1
+HEAD_VERSION = 2
 PICTURE_VERSION = 1
 LANDMARKS_VERSION = 1
 MATRIX_VERSION = 1

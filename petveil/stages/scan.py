@@ -77,7 +77,7 @@ def _store_head(group: Group, volume_key: str, source: Source, claimed: str | No
                 "covered",
             )
         }
-        facts |= {"pose": head.pose.tolist(), "skin_level": head.skin.level}
+        facts |= {"pose": head.pose.tolist(), "skin_level": head.skin.level, "is_bared": head.skin.is_bared}
         facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())
     return group.write(key, facts, arrays)
 

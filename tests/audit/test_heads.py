@@ -9,7 +9,9 @@ from petveil.errors import ScanError
 from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.surface import size_of
+from petveil.pipeline.faces.vault import holds_a_vault
 from petveil.pipeline.grid import transform
+from petveil.pipeline.phantom.study import draw_study, random_scene
 from tests.scans import FEATURES, features, look, study
 
 
@@ -65,6 +67,29 @@ def test_a_head_hemmed_in_by_its_rest_and_arms_is_found(turn):
     props = ("table", "head_rest", "cushion", "bottle")
     drawn = study(body_turn=turn, arms="raised", props=props, bottom="diaphragm", width=None, spacing=(3.0, 3.0, 3.8))
     assert look(drawn.ct, drawn.affine).head
+
+
+def hunted(seed, number):
+    """A scene in which the hunt for false safety once found a fault."""
+    return draw_study(seed, number, random_scene(np.random.default_rng([seed, number]), with_head=True))
+
+
+def test_a_skull_gives_away_a_head_whose_rest_hides_its_outline():
+    drawn = hunted(4, 210)
+    assert look(drawn.ct, drawn.affine).head
+
+
+def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin():
+    drawn = hunted(4, 169)
+    head = look(drawn.ct, drawn.affine).head
+    assert head.is_located
+    assert miss_mm(head, drawn) < 4
+
+
+def test_only_real_heads_hold_a_vault(shared):
+    for name, is_head in (("head", True), ("tilted_upper_face", True), ("abdomen", False), ("limb", False)):
+        image = nib.load(shared / f"data/scans/{name}_ct.nii.gz")
+        assert holds_a_vault(look(image.get_fdata(), image.affine).overview) == is_head, name
 
 
 def test_an_arm_over_the_face_is_noticed():

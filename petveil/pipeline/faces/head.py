@@ -21,6 +21,7 @@ from petveil.pipeline.faces.surface import (
     turned,
 )
 from petveil.pipeline.faces.template import CENTRE, feature_rays
+from petveil.pipeline.faces.vault import holds_a_vault
 from petveil.pipeline.grid import Grid, transform
 
 #: Gives the smoothed skin around some world points.
@@ -77,6 +78,12 @@ class Head:
     def is_beyond_doubt(self) -> bool:
         return bool(self.shows_face and self.merit > 0.85)
 
+    @property
+    def is_plain(self) -> bool:
+        """So good a fit that no other is worth trying. One that has swollen may be following a head rest."""
+        is_snug = self.closeness > 0.85 and size_of(self.pose) < 1.06 * size_of(self.outline.pose)
+        return self.is_beyond_doubt and self.likeness > 0.7 and (is_snug or not self.skin.thinnest_mm)
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -95,7 +102,11 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         heads += _fitted([one for one in look() if not scope.cleared(one.pose)], read_skin, most=most, tried=heads)
         if scope.upright_only or any(head.is_beyond_doubt for head in heads):
             break
-    heads = [head for head in heads if (head.outline.is_head or head.hints_at_face) and not scope.cleared(head.pose)]
+    tried = [head for head in heads if not scope.cleared(head.pose)]
+    heads = [head for head in tried if head.outline.is_head or head.hints_at_face]
+    if not heads and modality == "CT" and not scope.upright_only and holds_a_vault(overview):
+        if not (heads := tried):
+            raise ScanError("it seems to hold a skull, yet no part of its outline fits a head; look at it")
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
@@ -120,7 +131,12 @@ def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, trie
     for candidate in sorted(likely, key=lambda candidate: not candidate.is_head)[:most]:
         skin = read_skin(transform(candidate.pose, HEAD_BOX))
         heads.append(_fit(skin, candidate.pose, candidate))
-        if not (heads[-1].is_beyond_doubt and heads[-1].likeness > 0.7):
+        if skin.thinnest_mm and candidate.is_head and not heads[-1].is_plain:
+            bare = _fit(skin.bared(), candidate.pose, candidate)
+            # Baring also trims the nose and lips, so it must earn its place.
+            if bare.merit > heads[-1].merit + 0.03:
+                heads[-1], skin = bare, bare.skin
+        if not heads[-1].is_plain:
             heads.append(_fit(skin, _toward_the_face(skin, heads[-1].pose), candidate))
         if any(head.is_beyond_doubt for head in heads):
             break

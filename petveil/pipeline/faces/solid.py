@@ -14,13 +14,13 @@ def solid_of(tissue: np.ndarray, *, without_shells: bool) -> np.ndarray:
     solid, box = np.zeros(tissue.shape, bool), filled_box(tissue, 5)
     tissue = np.ascontiguousarray(tissue[box])
     if without_shells:
-        tissue = tissue & _grown(~_grown(~tissue, 1), 3)
+        tissue = tissue & grown(~grown(~tissue, 1), 3)
     hidden = _sides_hidden(tissue)
-    solid[box] = (hidden == 6) | ((hidden == 5) & ~_grown(~_grown(tissue, 2), 2))
+    solid[box] = (hidden == 6) | ((hidden == 5) & ~grown(~grown(tissue, 2), 2))
     return solid
 
 
-def _grown(mask: np.ndarray, steps: int) -> np.ndarray:
+def grown(mask: np.ndarray, steps: int) -> np.ndarray:
     for _ in range(steps):
         before, mask = mask, mask.copy()
         for axis in range(3):

@@ -1,8 +1,9 @@
 """Measure the skin along the template's rays, and fit the template to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+import edt
 import numba
 import numpy as np
 
@@ -27,6 +28,7 @@ class Skin:
     grid: Grid
     level: float
     thinnest_mm: float = 0
+    is_bared: bool = False
 
     def probe(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> tuple[np.ndarray, np.ndarray]:
         """For each ray, the radius in the template's units at which it last leaves tissue (or NaN), and what it met."""
@@ -35,6 +37,14 @@ class Skin:
         across, ahead, _ = rays.directions.T
         thinnest = np.where((np.abs(across) < 0.3) & (ahead > 0.7), 0, self.thinnest_mm / size_of(pose))
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
+
+    def bared(self) -> "Skin":
+        """A CT without what is under 10 mm thick or less dense than fat, such as a rest on the face. Ears go too."""
+        values, spacing = self.grid.values, tuple(self.grid.lattice.spacing)
+        air, tissue = values.min(), values.max()
+        thick = edt.edt(values > tissue - 0.2 * (tissue - air), anisotropy=spacing) > 5
+        near = edt.edt(~thick, anisotropy=spacing) < 8
+        return replace(self, grid=Grid(np.where(near, values, air), self.grid.affine), is_bared=True)
 
 
 def size_of(pose: np.ndarray) -> float:
