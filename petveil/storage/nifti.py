@@ -19,6 +19,7 @@ from petveil.storage.files import Location
 
 MOST_BYTES = 64 << 30
 MOST_VOXELS_IN_A_SLICE = 4096 * 4096
+MOST_FRAMES = 10_000
 LONGEST_MM = 3000
 COARSEST_MM = 20
 LARGEST_EXTENSIONS = 64 << 20
@@ -186,10 +187,12 @@ def _layout(header: Any) -> Layout:
         raise ScanError("its header does not say where the voxels lie: the affine is flat or not a number")
     if shape[0] * shape[1] > MOST_VOXELS_IN_A_SLICE:
         raise ScanError(f"its header promises slices of {shape[0]} × {shape[1]} voxels; the limit is 4096 × 4096")
+    if (frames := math.prod(shape[3:])) > MOST_FRAMES:
+        raise ScanError(f"its header promises {frames:,} frames; the limit is {MOST_FRAMES:,}")
     if lattice.spacing.max() > COARSEST_MM or lattice.extent.max() > LONGEST_MM:
         sizes = " × ".join(f"{step:g}" for step in lattice.spacing[::-1])
         raise ScanError(
             f"its header promises {' × '.join(map(str, shape[:3]))} voxels of {sizes} mm; the limits are "
             f"{COARSEST_MM} mm for a voxel and {LONGEST_MM} mm for a scan"
         )
-    return Layout(lattice, math.prod(shape[3:]), dtype.newbyteorder("="), slope or 1.0, intercept or 0.0)
+    return Layout(lattice, frames, dtype.newbyteorder("="), slope or 1.0, intercept or 0.0)

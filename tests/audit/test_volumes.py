@@ -128,6 +128,7 @@ def patched(content, offset, layout, *values):
         (lambda raw: b"version 1\noid sha256:0\nsize 12\n", "not a NIfTI"),
         (lambda raw: gzip.compress(patched(raw, 40, "<4h", 3, 8000, 8000, 4000)), "promises"),
         (lambda raw: gzip.compress(patched(raw, 40, "<5h", 4, 1000, 1000, 900, 300)), "promises"),
+        (lambda raw: patched(raw, 40, "<5h", 4, 2, 2, 2, 10_001), "10,001 frames"),
         (lambda raw: patched(raw, 40, "<4h", 3, -5, 20, 20), "shape"),
         (lambda raw: patched(raw, 40, "<4h", 2, 20, 20, 1), "one slice"),
         (lambda raw: patched(raw, 70, "<h", 77), "damaged"),
