@@ -18,10 +18,10 @@ from benchmarks.tiny_cohort import add_blobs, add_heads
 PEOPLE = 300
 # The command line, which at its end notes what its own process used: the flow's and Dask's scheduler's share.
 NOTING_USAGE = """
-import atexit, pathlib, resource, sys, time
+import atexit, pathlib, sys, time
 from petveil.cli import main
 note = pathlib.Path(sys.argv.pop())
-peak_mb = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+peak_mb = lambda: int(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
 atexit.register(lambda: note.write_text(f"{time.process_time():.1f} s CPU in {peak_mb()} MB"))
 main()
 """
