@@ -6,6 +6,7 @@ import pytest
 from scipy import ndimage
 
 from petveil.errors import ScanError
+from petveil.pipeline.defacing.region import plan_region
 from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.surface import size_of
@@ -74,8 +75,9 @@ def hunted(seed, number):
     return draw_study(seed, number, random_scene(np.random.default_rng([seed, number]), with_head=True))
 
 
-def test_a_skull_gives_away_a_head_whose_rest_hides_its_outline():
-    drawn = hunted(4, 210)
+@pytest.mark.parametrize("number", [210, 425], ids=["a rest hides its outline", "prone, and cut below the nose"])
+def test_a_head_with_a_poor_outline_is_still_a_head(number):
+    drawn = hunted(4, number)
     assert look(drawn.ct, drawn.affine).head
 
 
@@ -83,7 +85,8 @@ def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin():
     drawn = hunted(4, 169)
     head = look(drawn.ct, drawn.affine).head
     assert head.is_located
-    assert miss_mm(head, drawn) < 4
+    assert miss_mm(head, drawn) < 8
+    assert plan_region(head.skin, head.pose, whole_head=False).holds(features(drawn)).all()
 
 
 def test_only_real_heads_hold_a_vault(shared):

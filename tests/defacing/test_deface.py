@@ -1,22 +1,23 @@
 import gzip
 import json
 import shutil
+from dataclasses import replace
 from itertools import permutations, product
 
 import nibabel as nib
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
 import petveil
 from petveil.pipeline.defacing.fill import Patch
-from petveil.pipeline.defacing.region import plan_region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
 from petveil.storage.release import Shelf
-from tests.scans import features, look, rows, save, save_study, scans, stored, study
+from tests.scans import features, rows, save, save_study, scans, stored, study
 
 pytestmark = pytest.mark.usefixtures("here")
 MARKER = b"ZQXMARK"
@@ -171,8 +172,6 @@ def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out, move
 
 
 def test_two_people_get_the_same_new_face(cohort, out):
-    import zarr
-
     for patient in range(3):
         save_study(cohort, patient)
     summary = petveil.deface(cohort, out)
@@ -213,18 +212,42 @@ def test_scaling_type_affine_and_every_frame_are_kept(cohort, out):
     assert len(np.unique(frames[:, 1])) <= 255
 
 
-def test_all_48_axis_orders_give_one_region():
-    drawn = study(yaw=12, roll=7, spacing=(3.0, 2.6, 3.4))
+def test_all_48_axis_orders_give_one_verdict_landmarks_and_region(cohort, out):
+    drawn = study(yaw=12, roll=7, spacing=(3.0, 2.6, 3.4), bottom="below_chin", width=250)
+    image = nib.Nifti1Image(drawn.ct.round().astype("i2"), drawn.affine)
+    for number, (order, flips) in enumerate(product(permutations(range(3)), product((1, -1), repeat=3))):
+        turned = image.as_reoriented(np.column_stack([order, flips]))
+        save(cohort / f"p{number}/ct.nii", np.asanyarray(turned.dataobj), turned.affine)
+    assert petveil.deface(cohort, out)["verdicts"]["face"] == 48
+    landmarks, regions = [], []
+    for path, row in scans(out).items():
+        landmarks.append(zarr.open_array(out / f"store.zarr/scans/{row['id']}/landmarks-none/world_landmarks")[:])
+        regions.append(nib.as_closest_canonical(nib.load(out / f"masks/{path}.nii.gz")).get_fdata() > 0)
+    assert np.nanmax(np.abs(np.array(landmarks) - landmarks[0])) < 0.5
+    assert max((region != regions[0]).sum() for region in regions) < 1e-3 * regions[0].sum()
 
-    def region(image):
-        head = look(image.get_fdata(), image.affine).head
-        painted = plan_region(head.skin, head.pose, whole_head=False).paint(Lattice(image.shape, image.affine))
-        return nib.as_closest_canonical(nib.Nifti1Image(painted, image.affine)).get_fdata() > 0
 
-    image = nib.Nifti1Image(drawn.ct, drawn.affine)
-    expected = region(image)
-    for order, flips in product(permutations(range(3)), product((1, -1), repeat=3)):
-        assert (region(image.as_reoriented(np.column_stack([order, flips]))) != expected).sum() < 1e-3 * expected.sum()
+@pytest.mark.parametrize(("name", "padding"), [("ct", -3024), ("ct", np.nan), ("pet", np.nan)])
+def test_padding_changes_neither_the_region_nor_itself(cohort, out, name, padding):
+    drawn = study(props=())
+    voxels = getattr(drawn, name)
+    outside = np.hypot(*(np.indices(voxels.shape[:2]) - len(voxels) / 2))[..., None] > len(voxels) * 0.55
+    save(cohort / f"clean/{name}.nii", voxels, drawn.affine)
+    save(cohort / f"padded/{name}.nii", padded := np.where(outside, np.float32(padding), voxels), drawn.affine)
+    petveil.deface(cohort, out)
+    clean, region = (region_of(out, f"{folder}/{name}.nii") for folder in ("clean", "padded"))
+    assert (clean != region).sum() < 0.01 * clean.sum()
+    assert np.array_equal(stored(released(out, f"padded/{name}.nii"))[~region], padded[~region], equal_nan=True)
+
+
+def test_a_tilted_gantry_is_defaced_in_the_world(cohort, out):
+    drawn, shear = study(), np.eye(4)
+    shear[2, 1] = np.tan(np.radians(18)) * 2.5 / 3
+    shear[2, 3] = -shear[2, 1] * drawn.ct.shape[1] / 2
+    brain, lesions = (ndimage.affine_transform(mask, shear, order=0) for mask in (drawn.brain, drawn.lesions))
+    save(cohort / "ct.nii", ndimage.affine_transform(drawn.ct, shear, order=1, cval=-1000), drawn.affine @ shear)
+    petveil.deface(cohort, out)
+    assert_defaced(cohort, out, "ct.nii", replace(drawn, affine=drawn.affine @ shear, brain=brain, lesions=lesions))
 
 
 def test_a_body_flipped_head_to_foot_is_not_defaced_at_the_feet(cohort, out):

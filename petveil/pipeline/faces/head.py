@@ -58,7 +58,8 @@ class Head:
     def hints_at_face(self) -> bool:
         """Enough of a face to need a look, whatever the outline around it."""
         is_close = self.closeness > 0.75 and 0.55 < size_of(self.pose) < 1.25
-        return bool(is_close and self.likeness > 0.68 and self.relief_in_view > 0.3)
+        needed = np.interp(self.relief_in_view, [0.12, 0.3], [0.82, 0.68])
+        return bool(is_close and self.relief_in_view > 0.12 and self.likeness > needed)
 
     @property
     def merit(self) -> float:
@@ -105,8 +106,9 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
     tried = [head for head in heads if not scope.cleared(head.pose)]
     heads = [head for head in tried if head.outline.is_head or head.hints_at_face]
     if not heads and modality == "CT" and not scope.upright_only and holds_a_vault(overview):
-        if not (heads := tried):
+        if not tried:
             raise ScanError("it seems to hold a skull, yet no part of its outline fits a head; look at it")
+        heads = tried
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
