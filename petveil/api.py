@@ -89,13 +89,13 @@ def phantom(
     arms: bool = False,
 ) -> None:
     """Write a synthetic PET/CT cohort in AutoPET's layout."""
-    from petveil.stages.phantom import write_phantoms
+    from petveil.flows.phantom import draw_all
+    from petveil.stages.phantom import phantom_jobs
     from petveil.storage.files import locate, output_errors
 
     with output_errors(locate(folder)):
-        write_phantoms(
-            locate(folder), patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms
-        )
+        recipe = {"whole_body": whole_body, "cut": cut, "arms": arms}
+        draw_all(phantom_jobs(locate(folder), patients=patients, seed=seed, visits=visits, **recipe))
 
 
 def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> dict[str, Any]:

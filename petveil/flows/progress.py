@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from petveil.errors import ScanError
+
 LINE_EVERY_SECONDS = 10
 
 
@@ -31,7 +33,7 @@ def progress(what: str, futures: Sequence[Future[Any]]) -> Iterator[None]:
         with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bar:
             step = bar.add_task(what, total=len(futures))
             for future in futures:
-                future.add_done_callback(lambda _: bar.advance(step))
+                future.add_done_callback(lambda done: bar.advance(step, _was_worked_on(done)))
             yield
     else:
         lines = _Lines(what, len(futures))
@@ -40,13 +42,20 @@ def progress(what: str, futures: Sequence[Future[Any]]) -> Iterator[None]:
         yield
 
 
+def _was_worked_on(future: Future[Any]) -> bool:
+    """A run that stops ends all of its jobs at once."""
+    return not future.cancelled() and isinstance(future.exception(), ScanError | None)
+
+
 class _Lines:
     def __init__(self, what: str, total: int) -> None:
         self._what, self._total, self._done = what, total, 0
         self._first_at = self._printed_at = time.monotonic()
         self._counting = threading.Lock()
 
-    def advance(self, _: Future[Any]) -> None:
+    def advance(self, future: Future[Any]) -> None:
+        if not _was_worked_on(future):
+            return
         with self._counting:
             self._done += 1
             now = time.monotonic()

@@ -1,5 +1,8 @@
 """Write a cohort of people who do not exist."""
 
+from collections.abc import Callable
+from functools import partial
+
 from petveil.errors import PetveilError
 from petveil.storage.files import Location
 from petveil.storage.phantom_cohort import SYNTHETIC_NOTE, mark_synthetic, save_volume
@@ -7,10 +10,10 @@ from petveil.storage.phantom_cohort import SYNTHETIC_NOTE, mark_synthetic, save_
 MOST_PATIENTS = 100_000
 
 
-def write_phantoms(
+def phantom_jobs(
     folder: Location, *, patients: int, seed: int, visits: int, whole_body: bool, cut: bool, arms: bool
-) -> None:
-    """Studies that the same recipe wrote before are kept, so a cohort can grow and a rerun changes nothing."""
+) -> list[Callable[[], None]]:
+    """A job for each study. Those that the same recipe wrote before are kept, so a cohort can grow."""
     import numpy as np
 
     from petveil.pipeline.phantom.study import Scene, draw_study
@@ -19,21 +22,25 @@ def write_phantoms(
         raise PetveilError(f"give 1 to {MOST_PATIENTS:,} patients, 1 to 20 visits, and a seed that is not negative")
     chosen = [flag for flag, given in (("--whole-body", whole_body), ("--cut", cut), ("--arms", arms)) if given]
     _claim(folder, " ".join(["--seed", str(seed), *chosen]))
-    for patient in range(patients):
-        for visit in range(visits):
-            study_folder = folder / f"PETCT_{patient:05}" / f"visit-{visit + 1}"
-            if (study_folder / "SEG.nii.gz").exists():
-                continue
-            scene = Scene(
-                top=np.random.default_rng([seed, patient, visit]).uniform(-5, 40) if cut else "above_head",
-                bottom="groin" if whole_body else "shoulders",
-                width=None if whole_body or arms else 320,
-                arms="raised" if arms else "down",
-                lesions=("neck",) if patient % 3 == 0 else (),
-            )
-            study = draw_study(seed, patient, scene, visit=visit)
-            for name, voxels in (("CTres", study.ct.round().astype("i2")), ("SUV", study.pet), ("SEG", study.lesions)):
-                save_volume(study_folder / f"{name}.nii.gz", voxels, study.affine)
+
+    def write(study_folder: Location, patient: int, visit: int) -> None:
+        scene = Scene(
+            top=np.random.default_rng([seed, patient, visit]).uniform(-5, 40) if cut else "above_head",
+            bottom="groin" if whole_body else "shoulders",
+            width=None if whole_body or arms else 320,
+            arms="raised" if arms else "down",
+            lesions=("neck",) if patient % 3 == 0 else (),
+        )
+        study = draw_study(seed, patient, scene, visit=visit)
+        for name, voxels in (("CTres", study.ct.round().astype("i2")), ("SUV", study.pet), ("SEG", study.lesions)):
+            save_volume(study_folder / f"{name}.nii.gz", voxels, study.affine)
+
+    return [
+        partial(write, study_folder, patient, visit)
+        for patient in range(patients)
+        for visit in range(visits)
+        if not ((study_folder := folder / f"PETCT_{patient:05}" / f"visit-{visit + 1}") / "SEG.nii.gz").exists()
+    ]
 
 
 def _claim(folder: Location, recipe: str) -> None:

@@ -43,6 +43,8 @@ class StopError(PetveilError):
 
 def locate(where: str | os.PathLike[str] | UPath) -> Location:
     """A URL such as s3://bucket/folder, or an absolute local path that means the same in every process."""
+    if not str(where).strip():
+        raise PetveilError("a path is empty, as an unset variable would leave it; for the current folder, write .")
     if "://" not in str(where):
         return Path(str(where)).expanduser().resolve()
     try:

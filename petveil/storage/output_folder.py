@@ -1,6 +1,7 @@
 """Keep a run from overwriting something that is not its own."""
 
 import json
+from pathlib import Path
 
 from petveil.errors import PetveilError
 from petveil.storage.files import Location, is_inside, write_file
@@ -17,6 +18,8 @@ DEFACING_FILES = (MANIFEST, *DEFACING_TABLES)
 
 def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) -> None:
     """`inputs` are by what the user would call them."""
+    if isinstance(out, Path) and out.is_file():
+        raise PetveilError(f"{out}: is a file; --out takes a folder")
     written = AUDIT_FILES + (DEFACING_FILES if defacing else ())
     is_defaced = (out / "store.zarr" / "released").exists()
     # A folder called cohort is a natural place for the input, so an audit minds it only where it holds a defaced copy.
@@ -27,9 +30,7 @@ def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) 
     if not (out / "store.zarr").exists():
         for name in written:
             if (out / name).exists():
-                raise PetveilError(
-                    f"{out / name}: petveil did not write it, and would replace it; choose another --out"
-                )
+                raise PetveilError(f"{out / name}: is not from an audit, and would be replaced; choose another --out")
 
 
 def keep_defacing_report(out: Location) -> None:

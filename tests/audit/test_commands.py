@@ -140,3 +140,12 @@ def test_a_copy_whose_faces_still_match_is_not_offered_for_sharing(tmp_path, her
     assert "To share" not in summary_text(summary, "out")
     assert "Do not share out/cohort" in summary_text(summary, "out")
     assert "then share" not in deface_report(summary)
+
+
+def test_an_empty_path_or_a_file_is_no_output_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").write_text("mine")
+    for out, cause in (("", "empty"), ("notes", "is a file")):
+        with pytest.raises(petveil.PetveilError, match=cause):
+            petveil.audit("cohort", out)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes"]
