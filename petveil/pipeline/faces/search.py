@@ -44,12 +44,13 @@ class Candidate:
     @property
     def is_head(self) -> bool:
         """A thigh or a child's trunk is as round as a head, but goes on where a head would end."""
-        if self.seated > (0.35 if self.chin > 0.85 else 0.6) and self.score > 0.02:
+        if self.seated > 0.6 and self.score > 0.02:
             return True
         if not np.isnan(self.crown):
             return self.score > (0.15 if self.crown > 0.6 else 0.2) and self.crown > 0.35
         if not np.isnan(self.chin):
-            return self.chin > 0.4 and self.score > (0.12 if self.neck > 0.85 else 0.17)
+            is_backed = self.neck > 0.85 or (self.chin > 0.85 and self.seated > 0.35)
+            return self.chin > 0.4 and self.score > (0.12 if is_backed else 0.17)
         return self.score > 0.12
 
 
