@@ -111,7 +111,12 @@ def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[n
         gaps = (skin.probe(pose, rays)[0] - rays.radii) * cosines
         misfit = gaps - basis[:, 7:] @ step[7:]
         weighted = basis.T * np.nan_to_num(1 / (1 + (misfit / tolerance) ** 2) ** 2)
-        step[:count] = np.linalg.solve(weighted @ basis + stiffness, weighted @ np.nan_to_num(gaps))
+        system, pull = weighted @ basis + stiffness, weighted @ np.nan_to_num(gaps)
+        # Full cheeks would swell a cut head to a size that no adult has, and slide its nose onto the lip.
+        if (excess := 100 * (size_of(pose) - 1.03)) > 0:
+            system[6, 6] += 50
+            pull[6] -= 50 * excess
+        step[:count] = np.linalg.solve(system, pull)
         pose = turned(pose, rodrigues(step[3:6] / 100)[0] * (1 + step[6] / 100), step[:3])
         if tolerance == 4 and np.abs(step[:7]).max() < 0.05:
             break
