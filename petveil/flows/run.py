@@ -19,8 +19,9 @@ from petveil.flows.workers import JobError, Workers
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
 from petveil.stages.plan import plan_key, stored_result
+from petveil.stages.withdrawn import without_withdrawn
 from petveil.storage.blocks import drop_blocks
-from petveil.storage.cohort import Cohort, ScanFile, find_cohort, without_patients
+from petveil.storage.cohort import Cohort, ScanFile, find_cohort
 from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
 from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
@@ -206,8 +207,11 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
             last = ledger.run()
             if last and last["state"] != "finished":
                 sweep_drafts(out, FOLDERS)
-            if forgotten := ledger.forgotten():
-                cohort = without_patients(cohort, lambda patient: store.alias(patient) in forgotten)
+            try:
+                cohort = without_withdrawn(store, cohort)
+            except StopError as error:
+                ledger.refuse(command, str(error))
+                raise
             rows = [
                 {"id": s.id, "path": s.path, "patient": s.patient, "key": plan_key(s, settings)} for s in cohort.scans
             ]

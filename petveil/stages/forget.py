@@ -26,19 +26,18 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
     ledger, shelf = Ledger(store), Shelf(out, store)
     with output_errors(out), exclusive(out):
         scans = ledger.scans()
-        known = (
-            {store.alias(scan["patient"]) for scan in scans} | set(shelf.claimed("scans").values()) | ledger.forgotten()
-        )
+        forgotten = ledger.forgotten()
+        known = {*(store.alias(scan["patient"]) for scan in scans), *shelf.claimed("scans").values(), *forgotten}
         alias = patient if patient in known else store.alias(patient)
         weights = weights_trained_on(out, store, alias)
         if alias not in known and not weights:
             raise PetveilError(f"{out}: it holds nothing of a patient {patient!r}; scans.csv lists its patients")
         if undo:
-            ledger.set_forgotten(ledger.forgotten() - {alias})
+            ledger.set_forgotten({other: files for other, files in forgotten.items() if other != alias})
             return {"patient": alias, "notes": ["The next run will take this patient in again."]}
-        ledger.set_forgotten(ledger.forgotten() | {alias})
         own = [scan for scan in scans if store.alias(scan["patient"]) == alias]
         paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
+        ledger.set_forgotten({alias: sorted(map(store.alias, paths))} | forgotten)
         released = _withdraw_released(shelf, alias, paths)
         tidy_review(out, [])
         shelf.clear_staging()

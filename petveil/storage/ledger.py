@@ -1,6 +1,6 @@
 """The store's note of the latest run: what it set out to do, what failed, and how it ended."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -49,12 +49,13 @@ class Ledger:
         section = self.store.root / "failures"
         return {scan_id: note for scan_id in section.children() if (note := (section / scan_id).attributes())}
 
-    def forgotten(self) -> set[str]:
-        """The opaque ids of patients who withdrew. Their files are passed over, even if still in the cohort."""
-        return set(((self.store.root / "forgotten").attributes() or {}).get("patients", []))
+    def forgotten(self) -> dict[str, list[str] | None]:
+        """The opaque ids of patients who withdrew, each with those of their paths if they were noted."""
+        noted = (self.store.root / "forgotten").attributes() or {}
+        return {alias: noted.get("files", {}).get(alias) for alias in noted.get("patients", [])}
 
-    def set_forgotten(self, aliases: set[str]) -> None:
-        (self.store.root / "forgotten").describe({"patients": sorted(aliases)})
+    def set_forgotten(self, files: Mapping[str, list[str] | None]) -> None:
+        (self.store.root / "forgotten").describe({"patients": sorted(files), "files": files})
 
 
 def _now() -> str:

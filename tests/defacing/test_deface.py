@@ -17,6 +17,7 @@ from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
 from petveil.storage.release import Shelf
+from petveil.storage.store import Group
 from tests.scans import features, rows, save, save_study, scans, stored, study
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -395,6 +396,24 @@ def test_forget_leaves_no_trace_and_the_copy_still_verifies(cohort, out):
         assert (summary["cohort"]["patients"], summary["run"]["computed"]) == (2, 0)
     petveil.forget(out, own[0]["patient"], undo=True)
     assert petveil.deface(cohort, out)["cohort"]["patients"] == 3
+
+
+@pytest.mark.parametrize("paths_were_noted", [True, False], ids=["now", "as 0.1.0 noted it"])
+def test_a_forgotten_patient_stays_out_under_a_new_name(cohort, out, paths_were_noted):
+    for name in ("anna", "ben"):
+        save(cohort / name / "seg.nii", np.zeros((4, 4, 4), "u1"), np.eye(4))
+    petveil.deface(cohort, out)
+    alias = petveil.forget(out, "anna")["patient"]
+    (cohort / "list.csv").write_text("path,patient\nanna/seg.nii,one\nben/seg.nii,two\n")
+    if not paths_were_noted:
+        Group(out / "store.zarr/forgotten").describe({"patients": [alias]})
+        for _ in range(2):
+            with pytest.raises(petveil.PetveilError, match=f"may be among: one\\. .*{alias} --undo"):
+                petveil.deface(cohort / "list.csv", out)
+        petveil.deface(cohort, out)
+    petveil.deface(cohort / "list.csv", out)
+    assert list(scans(out)) == ["ben/seg.nii"]
+    assert len(list(out.glob("cohort/**/*.nii"))) == 1
 
 
 @given(st.integers(0, 10**6))
