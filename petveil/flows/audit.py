@@ -102,5 +102,7 @@ def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: s
 
 
 def trouble_in(summary: Summary) -> str | None:
-    failed = summary["run"]["failed"]
-    return f"{failed} of {summary['cohort']['files']} files failed; see the table of failures." if failed else None
+    run, files = summary["run"], summary["cohort"]["files"]
+    if run["waiting"] == files:
+        return "Nothing was assessed."
+    return f"{run['failed']} of {files} files failed; see the table of failures." if run["failed"] else None

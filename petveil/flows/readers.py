@@ -4,6 +4,7 @@ import os
 import sys
 
 from petveil.pipeline.readers.simulation import Sweep, combine, run_job, simulate, split_jobs
+from petveil.report.page import count_of
 from petveil.settings import Compute
 from petveil.settings_readers import Simulation
 from petveil.stages.readers_outputs import prepare
@@ -35,7 +36,7 @@ def run_simulation(settings: Simulation, out: Location | None, compute: Compute)
 
     jobs = split_jobs(settings)
     timeout = max(compute.timeout_seconds, settings.ratings / len(jobs) / SLOWEST_RATINGS_PER_SECOND)
-    print(f"Simulating {settings.ratings:,} ratings in {len(jobs)} jobs.", file=sys.stderr)
+    print(f"Simulating {settings.ratings:,} ratings in {count_of(len(jobs), 'job')}.", file=sys.stderr)
     with tracking() as tracker, Workers(compute, most=len(jobs)) as workers:
         futures = [workers.submit(run_job, settings, job, timeout=timeout) for job in jobs]
 

@@ -16,7 +16,7 @@ from petveil.flows.tracking import run_scheduled
 from petveil.report.page import count_of
 from petveil.settings import Settings
 from petveil.settings_service import Job
-from petveil.storage.files import StopError, locate, output_errors
+from petveil.storage.files import locate, output_errors
 from petveil.storage.lock import BusyError, exclusive
 
 WAIT_SECONDS = 5
@@ -50,8 +50,6 @@ def _run_once(job: Job, choice: Choice) -> str | None:
     summary = (run_deface if job.command == "deface" else run_audit)(locate(str(job.cohort)), out, job.settings, choice)
     waiting, files = summary["run"]["waiting"], summary["cohort"]["files"]
     left = f"{waiting:,} of {count_of(files, 'file')} left for a later run, as still arriving or not chosen"
-    if waiting == files:
-        raise StopError(f"nothing was assessed; {left}")
     return f"Unassessed: {left}." if waiting else None
 
 
