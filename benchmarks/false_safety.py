@@ -89,7 +89,8 @@ def faults_of(row: dict[str, str], truth: dict, folder: Path) -> list[str]:
     mask = np.asanyarray(image.dataobj) > 0
     places = nib.affines.apply_affine(np.linalg.inv(image.affine), truth["features"]).round().astype(int)
     places = places[((places >= 0) & (places < mask.shape)).all(1)]
-    faults = [] if mask[tuple(places.T)].all() else ["RELEASED WITH ITS FACE, or part of it"]
+    kept = int((~mask[tuple(places.T)]).sum())
+    faults = [f"RELEASED WITH {kept} OF {len(places)} FEATURES IN VIEW"] if kept else []
     brain = folder / "brains" / row["path"]
     return faults + (
         ["BRAIN CHANGED"] if brain.exists() and mask[np.asanyarray(nib.load(brain).dataobj) > 0].any() else []

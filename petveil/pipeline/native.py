@@ -18,7 +18,7 @@ DEBIAN_PACKAGES = {
     "libusb-1.0.so": "libusb-1.0-0",
     "libudev.so": "libudev1",
 }
-#: The pinned releases import these at once, for viewers, plots and microphones that we never open: two seconds a worker.
+#: The pinned releases import these at once, for viewers, plots and sound that we never use: two seconds a worker.
 UNUSED = {
     "open3d": ("open3d.ml", "open3d.visualization"),
     "mediapipe": ("matplotlib", "matplotlib.pyplot", "sounddevice"),

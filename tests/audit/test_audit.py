@@ -266,3 +266,16 @@ def test_real_scans_get_their_right_verdicts(shared, out):
 def test_an_mr_of_a_head_has_a_face(shared, out):
     image = nib.load(shared / "data/formats/nifti-rs/avg152T1_LR_nifti.nii.gz")
     assert petveil.audit(image.get_filename(), out)["modalities"]["MR"]["face"] == 1
+
+
+def test_another_rendering_keeps_the_default_picture_however_it_is_reached(tmp_path):
+    import zarr
+
+    cohort = save_study(tmp_path / "in", 0) / "CTres.nii"
+    found = []
+    for out, lights in (("fresh", [10]), ("again", [25, 10]), ("twice", [40, 10]), ("default", [25])):
+        for light in lights:
+            petveil.audit(cohort, tmp_path / out, rendering={"light_degrees": light})
+        (picture,) = (tmp_path / out).glob("store.zarr/scans/*/picture")
+        found.append(zarr.open_array(picture / ("pixels" if out == "default" else "default_pixels"))[:])
+    assert all(np.array_equal(pixels, found[-1]) for pixels in found)

@@ -85,6 +85,15 @@ class Head:
         is_snug = self.closeness > 0.85 and size_of(self.pose) < 1.06 * size_of(self.outline.pose)
         return self.is_beyond_doubt and self.likeness > 0.7 and (is_snug or not self.skin.thinnest_mm)
 
+    def rivals(self, best: "Head") -> bool:
+        """Whether this fit, somewhere else, could be the true one. A nape under its skull can pass for a brow."""
+        if pose_gap(self.pose, best.pose) <= 40:
+            return False
+        is_near = self.merit > best.merit - 0.08
+        if best.is_beyond_doubt:
+            return is_near and self.hints_at_face
+        return is_near or (self.closeness > best.closeness + 0.1 and self.outline.score > best.outline.score)
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -113,8 +122,7 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         _check_enough_is_shown(overview, search, modality)
         return None
     head = max(heads, key=lambda head: (head.shows_face, head.merit))
-    rivals = [other for other in heads if other.hints_at_face and other.merit > head.merit - 0.08]
-    is_ambiguous = any(pose_gap(other.pose, head.pose) > 40 for other in rivals)
+    is_ambiguous = any(other.rivals(head) for other in heads)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
         level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
