@@ -19,19 +19,23 @@ from petveil.storage.variables import DEFAULT_PIXELS, LANDMARKS, PIXELS, SURFACE
 
 
 def store_picture(group: Group, head: Receipt, source: Source, rendering: Rendering) -> Receipt:
-    key = key_of(PICTURE_VERSION, head.key, rendering.model_dump())
+    key, default_key = (key_of(PICTURE_VERSION, head.key, one.model_dump()) for one in (rendering, Rendering()))
     if receipt := group.receipt(key):
         return receipt
     pose, modality = np.array(head.facts["pose"]), head.facts["modality"]
-    facts = {"modality": modality, "height_mm": picture.height_of(source.lattice)}
+    facts = {"modality": modality, "height_mm": picture.height_of(source.lattice), "default_key": default_key}
     if rendering.surface == "mask":
         mesh, facts["mask"] = _mask_mesh(source, modality, rendering)
     else:
         mesh = _skin_mesh(source, head, rendering)
     view, pixels = _photograph(mesh, pose, source.lattice, rendering)
     arrays = {VERTICES: mesh.vertices, TRIANGLES: mesh.triangles, SURFACE: view.points, PIXELS: pixels}
-    if rendering != (default := Rendering()):
-        _, arrays[DEFAULT_PIXELS] = _photograph(_skin_mesh(source, head, default), pose, source.lattice, default)
+    if key != default_key:
+        if (last := group.receipt()) and last.facts.get("default_key") == default_key:
+            arrays[DEFAULT_PIXELS] = group.read(PIXELS if last.key == default_key else DEFAULT_PIXELS)
+        else:
+            mesh = _skin_mesh(source, head, Rendering())
+            _, arrays[DEFAULT_PIXELS] = _photograph(mesh, pose, source.lattice, Rendering())
     return group.write(key, facts, arrays)
 
 

@@ -1,6 +1,7 @@
 """A scan's voxels in the store: OME-Zarr 0.5, lossless, one shard for each frame."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,8 @@ from petveil.storage.nifti import Layout, even_step
 from petveil.storage.store import METADATA, Group, Receipt
 from petveil.storage.variables import VOXELS
 
-CHUNK_SIDE = 64
+#: Small enough that a head is a few chunks, and air its own; large enough that the largest shard's index is small.
+CHUNK_VOXELS = 1 << 17
 READ_BYTES = 32 << 20
 ARRAY_METADATA = f"{VOXELS.name}/{METADATA}"
 
@@ -63,7 +65,8 @@ class Volume:
         """Store the slabs as they come, and give the files' sizes. They count for nothing until `seal`."""
         self.group.remove()
         layout = self.layout
-        chunk = (layout.slab_depth, *(even_step(length, CHUNK_SIDE) for length in layout.lattice.shape[1:]))
+        side = math.isqrt(CHUNK_VOXELS // layout.slab_depth)
+        chunk = (layout.slab_depth, *(even_step(length, side) for length in layout.lattice.shape[1:]))
         metadata = _array_metadata(layout, chunk)
         write_file(self.group.location / ARRAY_METADATA, metadata)
         files, shard = {ARRAY_METADATA: len(metadata)}, Shard(layout.lattice.shape, chunk, layout.dtype)
