@@ -54,6 +54,11 @@ def array_metadata(
     return files["zarr.json"].to_bytes()
 
 
+def chunk_in(metadata: bytes) -> Shape:
+    """Of a sharded array's last three axes."""
+    return tuple(json.loads(metadata)["codecs"][0]["configuration"]["chunk_shape"][-3:])
+
+
 def encoded(chunk: np.ndarray) -> bytes:
     packed = _packed(np.ascontiguousarray(chunk))
     return packed + _checksum(packed)
@@ -66,12 +71,6 @@ class Shard:
     shape: Shape
     chunk: Shape
     dtype: np.dtype
-
-    @classmethod
-    def described_by(cls, metadata: bytes) -> "Shard":
-        array = json.loads(metadata)
-        chunk = array["codecs"][0]["configuration"]["chunk_shape"]
-        return cls(tuple(array["shape"][-3:]), tuple(chunk[-3:]), np.dtype(array["data_type"]))
 
     def write(self, file: IO[bytes], slabs: Iterable[np.ndarray]) -> int:
         """Each slab is one chunk deep. Gives the number of bytes."""
@@ -104,7 +103,7 @@ class Shard:
                 first = entries[0][0]
                 content = read(first, sum(entries[-1]))  # one request for a row of chunks
                 for (offset, length), (_, *across) in zip(entries, columns, strict=True):
-                    blosc.decompress(_checked(content[offset - first : offset - first + length]), buffer)
+                    _unpack(content[offset - first : offset - first + length], buffer)
                     within, into = zip(along, down, across, strict=True)
                     values[into] = buffer[within]
             return values
@@ -128,6 +127,14 @@ def _is_shuffled(dtype: np.dtype) -> bool:
 
 def _packed(chunk: np.ndarray) -> bytes:
     return blosc.compress(chunk, b"lz4", 1, blosc.SHUFFLE if _is_shuffled(chunk.dtype) else blosc.NOSHUFFLE)
+
+
+def _unpack(content: bytes, chunk: np.ndarray) -> None:
+    packed = _checked(content)
+    # Blosc would fill part of a larger buffer, and the metadata that sized it has no checksum.
+    if int.from_bytes(packed[4:8], "little") != chunk.nbytes:
+        raise ValueError("a chunk is not of the size that its metadata gives")
+    blosc.decompress(packed, chunk)
 
 
 def _checksum(content: bytes) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.grid import Box, Lattice
-from petveil.storage.chunks import Shard, array_metadata
+from petveil.storage.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.files import read_range, replacing, write_file
 from petveil.storage.nifti import Layout, even_step
 from petveil.storage.store import METADATA, Group, Receipt
@@ -47,7 +47,8 @@ class Volume:
         if not slab_bytes:
             return
         with self.group.reading(VOXELS) as receipt:
-            shard = Shard.described_by((self.group.location / ARRAY_METADATA).read_bytes())
+            chunk = chunk_in((self.group.location / ARRAY_METADATA).read_bytes())
+            shard = Shard(layout.lattice.shape, chunk, layout.dtype)
             for frame in range(layout.frames):
                 path = self._shard_path(frame)
                 values_in = shard.reader(partial(read_range, self.group.location / path), receipt.files[path])

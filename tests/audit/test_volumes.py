@@ -17,7 +17,7 @@ from petveil.errors import ScanError
 from petveil.pipeline.grid import Grid, Lattice, Pool, transform
 from petveil.stages.scan import ingest
 from petveil.storage import nifti
-from petveil.storage.chunks import Shard, array_metadata
+from petveil.storage.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.digests import content_digest
 from petveil.storage.store import DamagedResultError, Group
 from petveil.storage.volume import Volume
@@ -62,7 +62,7 @@ def test_zarr_reads_back_every_stored_bit(shape, dtype, name, version):
 def test_any_box_of_a_shard_is_what_zarr_reads_there(chunk, ends, dtype):
     values = np.random.default_rng(0).integers(0, 999, (11, 11, 11)).astype(dtype)
     metadata = array_metadata(values.shape, values.dtype, ("z", "y", "x"), chunk, sharded_axes=3)
-    shard, file = Shard.described_by(metadata), io.BytesIO()
+    shard, file = Shard(values.shape, chunk_in(metadata), values.dtype), io.BytesIO()
     size = shard.write(file, (values[start : start + chunk[0]] for start in range(0, 11, chunk[0])))
     box, content = tuple(slice(*pair) for pair in ends), file.getvalue()
     assert np.array_equal(shard.reader(lambda start, stop: content[start:stop], size)(box), values[box])
@@ -103,6 +103,14 @@ def test_a_box_reads_only_its_own_chunks_and_a_corrupt_one_is_refused(tmp_path):
     with pytest.raises(DamagedResultError):
         list(volume.slabs())
     assert volume.group.receipt() is None
+
+
+def test_damaged_metadata_never_gives_other_voxels(tmp_path):
+    volume = into_store(tmp_path, save(tmp_path / "a.nii", np.ones((44, 9, 9), "f4"), AFFINE))
+    metadata = tmp_path / "store/volume/voxels/zarr.json"
+    metadata.write_text(metadata.read_text().replace("44", "45"))
+    with pytest.raises(DamagedResultError):
+        list(volume.slabs())
 
 
 def test_a_deleted_chunk_is_never_read_as_air(tmp_path):
