@@ -4,7 +4,7 @@ import re
 
 from petveil.storage import vocabulary
 from petveil.storage.file_kinds import split_ending
-from petveil.storage.words import read_name, split_structure, words_of
+from petveil.storage.words import split_structure, words_of
 
 #: HECKTOR's lesion mask has only the name of its patient's folder.
 HECKTOR_MASK = re.compile(r"(?:.*/)?([A-Z]{3,4}-\d{3})/\1")
@@ -21,8 +21,8 @@ def marks(path: str) -> str | None:
         return "anatomy"
     if vocabulary.SEGMENTATIONS.intersection(words) or re.match("labels(t|va)|lesion", folder):
         return "lesions"
-    # Another organ may name the patient's disease, as in `larynx_12`, so it counts only as the whole name.
-    rest, structure = split_structure(read_name(name, whole=True).identity)
+    # Another organ may name the disease, as in `larynx_12` or `tongue_roi`, so it counts only as the whole name.
+    rest, structure = split_structure(name)
     return "anatomy" if structure and not rest and not re.search(r"[\W_]\d+$", structure) else None
 
 

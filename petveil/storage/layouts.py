@@ -35,7 +35,8 @@ def place_files(paths: Iterable[str], *, root_name: str, read_json: Callable[[st
         elif match := match_autopet(path):
             places[path] = Place("AutoPET", match[1], match[2], claim_by_path(match[3]))
         elif match := BIDS_DERIVED.fullmatch(path):
-            places[path] = Place("BIDS", _subject(match[1], match[2]), match[3] or "", claim_by_path(match[4]))
+            study = match[3] or next(filter(STUDY.match, match[4].split("/")[:-1]), "")
+            places[path] = Place("BIDS", _subject(match[1], match[2]), study, claim_by_path(match[4]))
         else:
             loose.append(path)
     up = "../" if NNUNET_FOLDER.fullmatch(root_name) else ""

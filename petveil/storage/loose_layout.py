@@ -76,30 +76,39 @@ def place_loose_files(paths: list[str], root_name: str) -> dict[str, Place]:
     spellings: dict[str, str] = {}
     for folders, files in by_folders.items():
         owner, visit, sure = _split_folders(folders, wrappers)
-        joined = list(_masks_with_scans(_series_by_study(files), owner if sure is not None else None))
+        joined = list(
+            _masks_with_scans(_series_by_study(files, is_owned=sure is not None), owner if sure is not None else None)
+        )
         for path, patient, study, claimed in _share_out(joined, owner, visit, sure):
             patient, study = (spellings.setdefault(text.casefold(), text) for text in (patient or root_name, study))
             places[path] = Place("folder", patient, study, claimed)
     return places
 
 
-def _series_by_study(files: list[_File]) -> list[_File]:
+def _series_by_study(files: list[_File], *, is_owned: bool) -> list[_File]:
     """Give dcm2niix's series of one study one identity: the words that they all begin with, and its time."""
     named, studies = [], defaultdict(list)
     for file in files:
         if found := DCM2NIIX.match(stem_of(file.path)):
-            lead, describes = next(iter(read_name(found[1]).pieces), ("", True))
-            studies[found[2]].append((file, () if describes else tuple(lead.split("_")), found[3]))
+            # In a patient's folder, words after the image's kind are the protocol's. Elsewhere they may be a name.
+            pieces = read_name(found[1]).pieces[: 1 if is_owned and not _is_made_up(found[2]) else None]
+            lead = next((tuple(text.split("_")) for text, describes in pieces if not describes), ())
+            studies[found[2]].append((file, lead, found[3]))
         else:
             named.append(file)
     for time, series in studies.items():
-        # An anonymiser may have given many patients one time; their series' numbers then repeat.
-        is_one_study = len({number for *_, number in series}) == len({(lead, number) for _, lead, number in series})
         shared = posixpath.commonprefix([lead for _, lead, _ in series])
+        numbers_repeat = len({number for *_, number in series}) < len({(lead, number) for _, lead, number in series})
+        is_one_study = not numbers_repeat and (shared or not _is_made_up(time))
         named += [
             file._replace(identity="_".join([*(shared if is_one_study else lead), time])) for file, lead, _ in series
         ]
     return named
+
+
+def _is_made_up(time: str) -> bool:
+    """An anonymiser may give many patients one midnight."""
+    return time.endswith("000000")
 
 
 def _masks_with_scans(files: list[_File], owner: str | None) -> Iterator[_File]:

@@ -117,7 +117,16 @@ CASES = {
         Bob_Thorax_CT_3.0_20030102111111_2 | Bob | 20030102111111 | CT
         Bob_PET_20030102111111_4 | Bob | 20030102111111 | PET
         Anon_1_CT_19000101000000_2 | Anon_1 | 19000101000000 | CT
-        Anon_2_CT_19000101000000_2 | Anon_2 | 19000101000000 | CT"""),
+        Anon_2_CT_19000101000000_2 | Anon_2 | 19000101000000 | CT
+        p01_CT_19010101000000_2 | p01 | 19010101000000 | CT
+        p02_PET_19010101000000_5 | p02 | 19010101000000 | PET
+        CT_cy_19020101000000_2 | cy | 19020101000000 | CT
+        CT_di_19020101000000_2 | di | 19020101000000 | CT
+        PETCT_0a1b_CT_20040102101112_2 | 0a1b | 20040102101112 | CT
+        PETCT_0a1b_CT_20050102101112_2 | 0a1b | 20050102101112 | CT"""),
+    "visits in sourcedata": ("BIDS", {}, """
+        sourcedata/sub-01/baseline/ct | sub-01 | baseline | CT
+        sourcedata/sub-01/followup/ct | sub-01 | followup | CT"""),
     "masks beside scans": ("folder", {}, """
         s0000/ct | s0000 | | CT
         s0000/segmentations/rib_left_1 | s0000 | | label
@@ -227,8 +236,8 @@ def test_a_mask_keeps_its_structures_name_but_never_a_patients(tmp_path, make, r
     [
         ("lesions", "SEG wholebody_seg skin_lesion GTVp PTV70 bonemets_MTV liverTumor CHUM-001/CHUM-001 lesions/a"),
         ("lesions", "labelsTr/liver labelsVa/a labelsTr/psma_0198face94fbb95f_2020-05-09"),
-        ("anatomy", "skull p01_teeth_seg eye1 lesions/mandible masseter_left vertebrae_C1 brain_mask"),
-        (None, "mask larynx_12 p01_lung_mask lymph_nodes Anna/Anna"),
+        ("anatomy", "skull p01_teeth_seg eye1 lesions/mandible masseter_left vertebrae_C1"),
+        (None, "mask larynx_12 p01_lung_mask lymph_nodes Anna/Anna tongue_roi oropharynx_gt parotid_mask"),
     ],
 )
 def test_what_a_masks_name_says(kind, paths):
