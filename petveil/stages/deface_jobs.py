@@ -38,7 +38,7 @@ def plan_jobs(
 ) -> tuple[list[StudyJob], list[Release]]:
     """The studies to work on, and the files that are withheld without trying."""
     paths = released_paths(cohort, key)
-    masks = {scan_id: _mask_name(path) for scan_id, path in released_paths(cohort, None).items()}
+    masks = {scan_id: mask_name(path) for scan_id, path in released_paths(cohort, None).items()}
     studies = defaultdict(list)
     for result in results:
         studies[result.scan.patient, result.scan.study].append(result)
@@ -70,7 +70,9 @@ def plan_jobs(
                 (r.scan.id, paths[r.scan.id], r.keys["head"], r.keys.get("landmarks-none"), r.verdict)
                 for r in (*usable, *nearby)
             ]
-            job_key = key_of(DEFACE_VERSION, settings.defacing.extent, inputs)
+            # A file of an nnU-Net case that cannot be read holds back the rest, but only while it is there.
+            broken = [result.scan.id for result in files if result.scan.is_of_case and result not in usable]
+            job_key = key_of(DEFACE_VERSION, settings.defacing.extent, inputs, broken)
             jobs.append(
                 StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}, nearby)
             )
@@ -90,6 +92,6 @@ def _is_mask(result: ScanResult) -> bool:
     return result.modality == "label" or (is_unread and marks(result.scan.path) == "lesions")
 
 
-def _mask_name(path: str) -> str:
+def mask_name(path: str) -> str:
     """The file's own name, so that two files never share a mask."""
     return path if split_ending(path)[1].lower() == ".nii.gz" else f"{path}.nii.gz"

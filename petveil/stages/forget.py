@@ -7,6 +7,7 @@ from typing import Any
 
 from petveil.errors import PetveilError
 from petveil.report.page import count_of
+from petveil.stages.deface_jobs import mask_name
 from petveil.stages.review import tidy_review
 from petveil.storage import manifest
 from petveil.storage.blocks import drop_blocks
@@ -37,8 +38,8 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
             return {"patient": alias, "notes": ["The next run will take this patient in again."]}
         own = [scan for scan in scans if store.alias(scan["patient"]) == alias]
         paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
-        ledger.set_forgotten({alias: sorted(map(store.alias, paths))} | forgotten)
-        released = _withdraw_released(shelf, alias, paths)
+        ledger.set_forgotten(forgotten | {alias: sorted({*map(store.alias, paths), *(forgotten.get(alias) or ())})})
+        released = _withdraw_released(shelf, alias, paths, ids)
         tidy_review(out, [])
         shelf.clear_staging()
         _drop_rows(out, belonging_to(paths, {scan["path"] for scan in scans} - paths))
@@ -59,9 +60,12 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
     return {"patient": alias, "scans": len(ids), "released": released, "weights": weights, "notes": notes}
 
 
-def _withdraw_released(shelf: Shelf, alias: str, sources: set[str]) -> int:
+def _withdraw_released(shelf: Shelf, alias: str, sources: set[str], ids: set[str]) -> int:
+    """They may have been released under another name, so their files are also found by their scans."""
     scans = shelf.claimed("scans")
-    own = {path for path, whose in scans.items() if whose == alias}
+    receipts = ((shelf.store.root / "defaced" / scan_id).receipt(whole=False) for scan_id in ids)
+    theirs = {receipt.facts["path"] for receipt in receipts if receipt}
+    own = {path for path, whose in scans.items() if whose == alias or path in theirs}
     if not own:
         return 0
     present = shelf.stamps(own)
@@ -75,7 +79,8 @@ def _withdraw_released(shelf: Shelf, alias: str, sources: set[str]) -> int:
         # The copy has its source's layout, so its sidecars and lists can be rebuilt from itself.
         copy = find_cohort(shelf.cohort)
         extra = companions(copy, {scan.id: scan.path for scan in copy.scans if scan.path in kept}, None).files
-    masks = [path for path, whose in shelf.claimed("masks").items() if whose != alias]
+    own_masks = set(map(mask_name, sources))
+    masks = [path for path, whose in shelf.claimed("masks").items() if whose != alias and path not in own_masks]
     files = shelf.settle(kept, masks, extra)
     if finished:
         inputs = {path: digest for path, digest in record["inputs"].items() if path not in sources}

@@ -57,7 +57,7 @@ def audit_again(
         None if measurements.is_unchanged() else "its brain or a lesion would have changed",
         "its header still holds text" if stored.facts["hidden"] else None,
     ]
-    arrays = depths_of(after, pose, result.modality, original.levels, REACH_MM)
+    arrays = depths_of(after.bared() if before.is_bared else after, pose, result.modality, original.levels, REACH_MM)
     # Whoever matches by the head would leave the fixed shape out; left in, it would drown the scalp and flatter us.
     rays = head_rays()
     reached = transform(pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + [0, 8, 16])[..., None])

@@ -1,6 +1,6 @@
 """Keep patients who withdrew out of every later run, also when a manifest or a new layout renames them."""
 
-from datetime import datetime
+from collections.abc import Collection
 
 from petveil.storage.cohort import Cohort, without_patients
 from petveil.storage.files import StopError
@@ -8,6 +8,7 @@ from petveil.storage.ledger import Ledger
 from petveil.storage.store import Store
 
 MOST_NAMED = 10
+IN_DOUBT = "it is not clear which files are of a patient who withdrew; `petveil status` gives the cause"
 
 
 def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
@@ -16,32 +17,32 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     if not (forgotten := ledger.forgotten()):
         return cohort
     whose = {file: alias for alias, files in forgotten.items() for file in files or ()}
-    gone = {scan.patient: whose[file] for scan in cohort.scans if (file := store.alias(scan.path)) in whose}
-    gone |= {
-        name: alias for name in {scan.patient for scan in cohort.scans} if (alias := store.alias(name)) in forgotten
-    }
-    known = {alias: set(files or ()) for alias, files in forgotten.items() if files is not None}
+    by_path = {scan.patient: whose[file] for scan in cohort.scans if (file := store.alias(scan.path)) in whose}
+    by_name = {scan.patient: alias for scan in cohort.scans if (alias := store.alias(scan.patient)) in forgotten}
+    gone, listed = by_path | by_name, {scan["path"] for scan in ledger.scans()}
+    if merged := {scan.patient for scan in cohort.scans if scan.path in listed} & by_path.keys() - by_name.keys():
+        raise StopError(
+            f"{_some(merged)}: this patient now holds files of one who withdrew and of one who did not; "
+            "take the first out of the cohort, or tell them apart in a manifest",
+            IN_DOUBT,
+        )
+    kept = without_patients(cohort, gone.__contains__)
+    # Release 0.1.0 noted only the name, so any file that its last run did not take in may be theirs.
+    unsure = [alias for alias, files in forgotten.items() if files is None]
+    if unsure and (new := {scan.patient for scan in kept.scans if scan.path not in listed}):
+        raise StopError(
+            f"a withdrawal was noted by name alone, names may have changed since, and there are new files, of: "
+            f"{_some(new)}. Take out any that are of a patient who withdrew, then confirm with: "
+            + "; ".join(f"petveil forget DIR {alias}" for alias in unsure),
+            IN_DOUBT,
+        )
+    known = {alias: set(files or ()) for alias, files in forgotten.items()}
     for scan in cohort.scans:
         if scan.patient in gone:
-            known.setdefault(gone[scan.patient], set()).add(store.alias(scan.path))
-    kept = without_patients(cohort, gone.__contains__)
-    if lost := forgotten.keys() - known.keys():
-        _refuse_lookalikes(ledger, kept, min(lost))
-    ledger.set_forgotten({alias: sorted(known.get(alias, ())) for alias in forgotten})
+            known[gone[scan.patient]].add(store.alias(scan.path))
+    ledger.set_forgotten({alias: sorted(files) for alias, files in known.items()})
     return kept
 
 
-def _refuse_lookalikes(ledger: Ledger, cohort: Cohort, alias: str) -> None:
-    """Release 0.1.0 noted only a name. If no one has it now, any file that its last run passed over may be theirs."""
-    listed, started = (
-        {scan["path"] for scan in ledger.scans()},
-        datetime.fromisoformat(ledger.run()["started"]).timestamp(),
-    )
-    names = sorted({scan.patient for scan in cohort.scans if scan.path not in listed and scan.modified < started + 1})
-    if names:
-        raise StopError(
-            f"a patient who withdrew ({alias}) is no longer found by name, and may be among: "
-            f"{', '.join(names[:MOST_NAMED])}{' and more' if names[MOST_NAMED:] else ''}. Take their files out of the "
-            f"cohort if they are still there, then run: petveil forget DIR {alias} --undo",
-            "a patient who withdrew may be back under another name; `petveil status` gives the cause",
-        )
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")

@@ -36,6 +36,12 @@ def test_an_nnunet_case_is_released_whole_or_not_at_all(tmp_path, make):
     petveil.deface(cohort, out)
     assert released() == (2, 4, 2)
 
+    make(cohort, {"imagesTr/b_0000.nii.gz": b"a stray"})
+    petveil.deface(cohort, out)
+    (cohort / "imagesTr/b_0000.nii.gz").unlink()
+    petveil.deface(cohort, out)
+    assert released() == (2, 4, 2)
+
 
 def test_hecktors_lesions_are_kept(tmp_path):
     cohort, out = tmp_path / "in", tmp_path / "out"

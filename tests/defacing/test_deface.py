@@ -398,22 +398,54 @@ def test_forget_leaves_no_trace_and_the_copy_still_verifies(cohort, out):
     assert petveil.deface(cohort, out)["cohort"]["patients"] == 3
 
 
-@pytest.mark.parametrize("paths_were_noted", [True, False], ids=["now", "as 0.1.0 noted it"])
-def test_a_forgotten_patient_stays_out_under_a_new_name(cohort, out, paths_were_noted):
-    for name in ("anna", "ben"):
+def with_blank_masks(cohort, **patients):
+    """Two patients, and a manifest that gives them these names."""
+    for name in patients:
         save(cohort / name / "seg.nii", np.zeros((4, 4, 4), "u1"), np.eye(4))
+    lines = [f"{folder}/seg.nii,{name}" for folder, name in patients.items()]
+    (manifest := cohort / "list.csv").write_text("\n".join(["path,patient", *lines]))
+    return manifest
+
+
+def test_a_forgotten_patient_stays_out_under_a_new_name(cohort, out):
+    renamed = with_blank_masks(cohort, anna="one", ben="two")
     petveil.deface(cohort, out)
-    alias = petveil.forget(out, "anna")["patient"]
-    (cohort / "list.csv").write_text("path,patient\nanna/seg.nii,one\nben/seg.nii,two\n")
-    if not paths_were_noted:
-        Group(out / "store.zarr/forgotten").describe({"patients": [alias]})
-        for _ in range(2):
-            with pytest.raises(petveil.PetveilError, match=f"may be among: one\\. .*{alias} --undo"):
-                petveil.deface(cohort / "list.csv", out)
-        petveil.deface(cohort, out)
-    petveil.deface(cohort / "list.csv", out)
+    petveil.forget(out, "anna")
+    petveil.deface(renamed, out)
     assert list(scans(out)) == ["ben/seg.nii"]
     assert len(list(out.glob("cohort/**/*.nii"))) == 1
+
+
+def test_a_patient_who_was_released_under_another_name_is_forgotten_whole(cohort, out):
+    save_study(cohort, 0)
+    renamed = cohort / "list.csv"
+    renamed.write_text("path,patient\n" + "".join(f"PETCT_0000/visit 0/{name}.nii,one\n" for name in ("CTres", "SUV")))
+    petveil.deface(cohort, out)
+    petveil.audit(renamed, out)
+    assert petveil.forget(out, "one")["released"] == 2
+    assert not [*out.glob("cohort/**/*.nii"), *out.glob("masks/**/*.gz")]
+
+
+def test_a_forgotten_path_never_takes_another_patient_with_it(cohort, out):
+    merged = with_blank_masks(cohort, anna="one", ben="one")
+    petveil.audit(cohort, out)
+    petveil.forget(out, "anna")
+    with pytest.raises(petveil.PetveilError, match="one: this patient now holds"):
+        petveil.audit(merged, out)
+    petveil.audit(cohort, out)
+    assert list(scans(out)) == ["ben/seg.nii"]
+
+
+def test_a_withdrawal_noted_by_name_alone_is_confirmed_before_new_files_are_taken_in(cohort, out):
+    renamed = with_blank_masks(cohort, anna="one", ben="two")
+    petveil.audit(cohort, out)
+    alias = petveil.forget(out, "anna")["patient"]
+    Group(out / "store.zarr/forgotten").describe({"patients": [alias]})
+    for _ in range(2):
+        with pytest.raises(petveil.PetveilError, match=rf"new files, of: one\. .*forget DIR {alias}"):
+            petveil.audit(renamed, out)
+    petveil.forget(out, alias)
+    assert petveil.audit(renamed, out)["cohort"]["patients"] == 2
 
 
 @given(st.integers(0, 10**6))
