@@ -8,7 +8,9 @@ from scipy import ndimage
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.region import plan_region
 from petveil.pipeline.faces.depths import head_depths
+from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.sculpt import rotation
+from petveil.pipeline.faces.search import Candidate
 from petveil.pipeline.faces.surface import size_of
 from petveil.pipeline.faces.vault import holds_a_vault
 from petveil.pipeline.grid import transform
@@ -87,6 +89,18 @@ def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin():
     assert head.is_located
     assert miss_mm(head, drawn) < 8
     assert plan_region(head.skin, head.pose, whole_head=False).holds(features(drawn)).all()
+
+
+def test_a_doubtful_face_with_a_rival_elsewhere_is_not_cut_by():
+    def fit(y, score, closeness, likeness, in_view):
+        pose = nib.affines.from_matvec(np.eye(3), [0, y, 0])
+        return Head(pose, None, Candidate(pose, score, np.nan, np.nan, 0.8, 0), closeness, likeness, in_view)
+
+    nape, chin, plain = fit(-100, 0.16, 0.76, 0.72, 0.78), fit(0, 0.21, 0.98, 0.3, 0.18), fit(200, 0.5, 0.9, 0.8, 1)
+    assert nape.is_located
+    assert chin.rivals(nape)
+    assert not chin.rivals(plain)
+    assert not nape.rivals(nape)
 
 
 def test_only_real_heads_hold_a_vault(shared):
