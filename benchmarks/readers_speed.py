@@ -1,8 +1,5 @@
 """The reader commands against a loop over scikit-learn's kappa, and their time and memory from small to large."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import combinations
@@ -12,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
+from benchmarks.measuring import petveil
 from petveil.pipeline.readers.simulation import draw_studies, simulate
 from petveil.settings_readers import Simulation
 
@@ -42,20 +40,6 @@ def write_ratings(path: Path, images: int, readers: int) -> None:
     pd.DataFrame(table).to_csv(path, index=False)
 
 
-def time_command(folder: str, arguments: str) -> None:
-    """A small parent starts the command, since a child's peak memory begins at its parent's."""
-    watcher = (
-        "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
-        "print(f'{used.ru_utime + used.ru_stime:6.1f} s CPU {used.ru_maxrss / 1024:5.0f} MB', end='')"
-    )
-    command = [Path(sys.executable).with_name("petveil"), "readers", *arguments.split()]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, "-c", watcher, *command], cwd=folder, env=environment, check=True)
-    print(f"  petveil readers {arguments}", flush=True)
-
-
 def main() -> None:
     settings = Simulation()
     loop = loop_seconds(settings) * settings.iterations * len(settings.noise)
@@ -66,20 +50,9 @@ def main() -> None:
         f"The paper's sweep: {ours:.2f} s with p-values; the loop {loop:,.0f} s; {loop / ours:,.0f} times", flush=True
     )
     with tempfile.TemporaryDirectory() as folder:
-        write_ratings(Path(folder, "3x171.csv"), 19, 3)
-        write_ratings(Path(folder, "20x4950.csv"), 100, 20)
-        for arguments in (
-            "simulate",
-            "simulate --noise 2 --readers 3 --iterations 100",
-            "simulate --pairs 1000 --iterations 10",
-            "simulate --pairs 100000 --iterations 10",
-            "analyze 3x171.csv",
-            "analyze 20x4950.csv",
-            "plan 3x171.csv",
-            "plan 3x171.csv --images 1000",
-            "plan 20x4950.csv",
-        ):
-            time_command(folder, arguments)
+        for pairs in (1000, 100_000):
+            cost = petveil("readers", "simulate", "--pairs", pairs, "--iterations", 10, "--out", folder)
+            print(f"10 iterations of {pairs:,} pairs: {cost}")
 
 
 if __name__ == "__main__":
