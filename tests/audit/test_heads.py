@@ -218,6 +218,15 @@ def test_preprocessed_scans_still_show_their_face(change):
     assert miss_mm(look(change(drawn), drawn.affine).head, drawn) < 8
 
 
+@pytest.mark.parametrize("contrast", [30, 150, 400])
+def test_a_face_is_found_however_hot_the_organs_are(contrast):
+    drawn = study(top="eyes", bottom="groin", width=None, spacing=(4.0, 4.0, 4.0), props=())
+    organs = (drawn.pet > 1.6) & ~ndimage.binary_dilation(drawn.brain, iterations=4)
+    uptake = ndimage.gaussian_filter((drawn.ct > -500) + contrast * organs.astype("f4"), 0.7) + 0.03
+    pet = (uptake + 0.2 * np.sqrt(uptake) * np.random.default_rng(0).standard_normal(uptake.shape)).clip(0)
+    assert miss_mm(look(pet, drawn.affine).head, drawn) < 8
+
+
 def test_an_upsampled_whole_number_pet_is_no_mask():
     drawn = study(spacing=(4.0, 4.0, 3.0))
     found = look((drawn.pet * 3000).round().repeat(3, 0).repeat(3, 1), drawn.affine @ np.diag([1 / 3, 1 / 3, 1, 1]))

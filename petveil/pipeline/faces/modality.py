@@ -93,7 +93,9 @@ def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
     faint = zero + (bright - zero) / 60
     clear = max(faint, zero + max(3 * high, high + 6 * (high - low)))
     found = [_settle(ordered, zero, clear if clear - zero < 0.7 * (bright - zero) else faint)]  # a crop's rim is tissue
-    for start in (faint, zero + 2.5 * (found[0] - zero)):
+    # Some tracers leave soft tissue a hundred times fainter than the liver, which is then taken for the body.
+    fainter = [zero + (bright - zero) / 600] if found[0] - zero > (bright - zero) / 4 else []
+    for start in (faint, zero + 2.5 * (found[0] - zero), *fainter):
         tissue = _settle(ordered, zero, start)
         if start < bright and all(not 0.55 < (tissue - zero) / (other - zero + 1e-30) < 1.8 for other in found):
             found.append(tissue)
