@@ -247,10 +247,20 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         (lambda d: (d.ct[45:70, 45:70, 55:80], d.affine), "skin|too small"),
         (lambda d: (np.pad(d.ct, 20, constant_values=-1000), np.eye(4)), "voxel size"),
         (lambda d: (d.ct[:, :, ::2], d.affine @ np.diag([1, 1, 1 / 3, 1])), "voxel size|too small"),
+        (lambda d: (d.ct, np.diag([0.45, 0.45, 0.45, 1]) @ d.affine), "voxel size"),
+        (lambda d: (np.where(d.ct > 200, d.ct, -1000), d.affine), "no soft tissue"),
         (lambda d: (d.ct < -500, d.affine), "nearly all"),
         (lambda d: (np.full((50, 50, 50), np.nan), d.affine), "strange"),
     ],
-    ids=["a crop of the brain", "a lost voxel size", "a lost slice spacing", "an inverted mask", "all NaN"],
+    ids=[
+        "a crop of the brain",
+        "a lost voxel size",
+        "a lost slice spacing",
+        "half the size",
+        "bone alone",
+        "an inverted mask",
+        "all NaN",
+    ],
 )
 def test_what_cannot_be_told_is_not_called_no_head(make, cause):
     with pytest.raises(ScanError, match=cause):

@@ -1,6 +1,6 @@
 """All that is learnt from a scan's voxels, given a way to read them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +76,8 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
         for start, values in source.read(None):
             glance.add(start, values)
     overview = glance.pool.result()
-    modality = recognise(np.concatenate(glance.rows), overview, claimed, source.lattice.spacing.min())
+    rows = np.concatenate(glance.rows)
+    modality = recognise(rows, overview, claimed, source.lattice.spacing.min())
     if overview.values.min() == overview.values.max():
         if not _is_blank(source):
             raise ScanError("it is too small, or its values too strange, to show anything; look at it")
@@ -105,18 +106,32 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
                 head, levels = found, other
     if doubt and not head:
         raise doubt
-    if head is None and np.isclose(source.lattice.spacing, 1).any():
-        _check_other_voxel_sizes(source, modality, levels)
+    if head is None and not scope.upright_only:
+        if modality == "CT" and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):
+            raise ScanError("it holds bone but next to no soft tissue, so it has no skin to judge by; look at it")
+        _check_other_voxel_sizes(source, modality, levels, overview)
     return Examination(modality, levels, overview, head)
 
 
-def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels) -> None:
-    """A voxel size of exactly 1 mm is also what a file says when its true size was lost."""
-    is_one = np.isclose(source.lattice.spacing, 1)
-    for spacing in USUAL_SPACINGS if is_one.all() else [np.where(is_one, mm, 1) for mm in (2, 3, 4, 5)]:
-        other = Source(Lattice(source.lattice.shape, source.lattice.affine * [*spacing, 1]), source.read)
-        if other.lattice.extent.max() > 2200 or other.lattice.extent[1:].max() > 900:
-            continue
+def _other_lattices(lattice: Lattice, body_ml: float) -> Iterator[Lattice]:
+    """A voxel size of exactly 1 mm is also what a file says when its true size was lost. Resampling can leave one
+    that is half or twice the truth, and a premature child is half an adult's size."""
+    is_one = np.isclose(lattice.spacing, 1)
+    lost = USUAL_SPACINGS if is_one.all() else [np.where(is_one, mm, 1) for mm in (2, 3, 4, 5) if is_one.any()]
+    for factors in lost:
+        other = Lattice(lattice.shape, lattice.affine * [*factors, 1])
+        if other.extent.max() <= 2200 and other.extent[1:].max() <= 900:
+            yield other
+    for factor in (0.55, 1.8):
+        other = Lattice(lattice.shape, lattice.affine * [factor, factor, factor, 1])
+        if 1500 < body_ml * factor**3 < 100_000 and other.extent.prod() < 2e9:
+            yield other
+
+
+def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels, seen: Grid) -> None:
+    body_ml = np.count_nonzero(seen.values > levels.skin) * seen.lattice.voxel_ml
+    for lattice in _other_lattices(source.lattice, body_ml):
+        other = Source(lattice, source.read)
         overview = other.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == "label" else 1e30), levels.air)
         with suppress(ScanError):
             head = find_head(
@@ -126,11 +141,12 @@ def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels) -> N
                 partial(other.skin, modality=modality, levels=levels),
                 Scope(upright_only=True),
             )
-            if head and head.shows_face:
+            # Without a 1 mm voxel to cast doubt on the header, it takes a closer fit: a shrunken pelvis has a nose too.
+            if head and head.shows_face and (head.closeness > 0.85 or np.isclose(source.lattice.spacing, 1).any()):
                 break
     else:
         return
-    raise ScanError("it shows a face at another voxel size than the 1 mm in its header; mend its affine")
+    raise ScanError("it shows a face at another voxel size than its header gives; look at it, and check its affine")
 
 
 def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:
