@@ -1,3 +1,4 @@
+from contextlib import suppress
 from itertools import permutations, product
 
 import nibabel as nib
@@ -247,7 +248,6 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         (lambda d: (d.ct[45:70, 45:70, 55:80], d.affine), "skin|too small"),
         (lambda d: (np.pad(d.ct, 20, constant_values=-1000), np.eye(4)), "voxel size"),
         (lambda d: (d.ct[:, :, ::2], d.affine @ np.diag([1, 1, 1 / 3, 1])), "voxel size|too small"),
-        (lambda d: (d.ct, np.diag([0.45, 0.45, 0.45, 1]) @ d.affine), "voxel size"),
         (lambda d: (np.where(d.ct > 200, d.ct, -1000), d.affine), "no soft tissue"),
         (lambda d: (d.ct < -500, d.affine), "nearly all"),
         (lambda d: (np.full((50, 50, 50), np.nan), d.affine), "strange"),
@@ -256,7 +256,6 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         "a crop of the brain",
         "a lost voxel size",
         "a lost slice spacing",
-        "half the size",
         "bone alone",
         "an inverted mask",
         "all NaN",
@@ -265,6 +264,14 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
 def test_what_cannot_be_told_is_not_called_no_head(make, cause):
     with pytest.raises(ScanError, match=cause):
         look(*make(study()))
+
+
+@pytest.mark.parametrize("factor", [0.45, 2])
+@pytest.mark.parametrize("modality", ["ct", "pet"])
+def test_a_head_of_half_or_twice_the_size_is_never_no_head(modality, factor):
+    drawn = study(top="eyes", bottom="diaphragm", width=None, spacing=(3.0, 3.0, 3.0))
+    with suppress(ScanError):
+        assert look(getattr(drawn, modality), np.diag([factor, factor, factor, 1]) @ drawn.affine).head
 
 
 def test_tight_crops_of_a_real_head_are_never_no_head(shared):

@@ -142,7 +142,7 @@ def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels, seen
                 Scope(upright_only=True),
             )
             # Without a 1 mm voxel to cast doubt on the header, it takes a closer fit: a shrunken pelvis has a nose too.
-            if head and head.shows_face and (head.closeness > 0.85 or np.isclose(source.lattice.spacing, 1).any()):
+            if head and (head.shows_face if np.isclose(source.lattice.spacing, 1).any() else head.is_beyond_doubt):
                 break
     else:
         return
