@@ -1,4 +1,5 @@
 from contextlib import suppress
+from dataclasses import replace
 from itertools import permutations, product
 
 import nibabel as nib
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from benchmarks.reposed import repose
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.region import plan_region
 from petveil.pipeline.faces.depths import head_depths
@@ -13,7 +15,7 @@ from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate
 from petveil.pipeline.faces.surface import size_of
-from petveil.pipeline.faces.vault import holds_a_vault
+from petveil.pipeline.faces.witnesses import holds_a_vault
 from petveil.pipeline.grid import transform
 from petveil.pipeline.phantom.study import draw_study, random_scene
 from tests.scans import FEATURES, features, look, study
@@ -279,3 +281,13 @@ def test_tight_crops_of_a_real_head_are_never_no_head(shared):
     for box in (np.s_[170:340, 110:220, 10:170], np.s_[205:305, 100:400], np.s_[100:256, 100:400], np.s_[:, :, :95]):
         part = image.slicer[box]
         assert look(part.get_fdata(), part.affine).head, box
+
+
+@pytest.mark.parametrize("number", [60, 101, 114, 122, 134])
+def test_a_real_head_with_a_full_neck_is_never_no_head_when_cut_at_the_nose(shared, number):
+    rng = np.random.default_rng([13, number])
+    scene = random_scene(rng, with_head=True)
+    scene = replace(scene, top=rng.uniform(-32, 25), bottom=-400) if number >= 100 else scene
+    posed = repose({"CT": shared / "data/scans/head_ct.nii.gz"}, scene, rng)
+    with suppress(ScanError):
+        assert look(posed.volumes["CT"], posed.affine).head

@@ -21,7 +21,7 @@ from petveil.pipeline.faces.surface import (
     turned,
 )
 from petveil.pipeline.faces.template import CENTRE, feature_rays
-from petveil.pipeline.faces.vault import holds_a_vault
+from petveil.pipeline.faces.witnesses import ends_at_a_jaw, holds_a_vault
 from petveil.pipeline.grid import Grid, transform
 
 #: Gives the smoothed skin around some world points.
@@ -72,7 +72,8 @@ class Head:
     def is_located(self) -> bool:
         """Whether to cut by this pose. Part of a head that seems to lie upside down is more likely misread,
         and a loose fit may have followed a head rest that touches the face."""
-        is_ordinary = self.pose[2, 2] > 0.6 * size_of(self.pose) and self.closeness > 0.75
+        size = size_of(self.pose)
+        is_ordinary = self.pose[2, 2] > 0.6 * size and self.closeness > 0.75 and size > 0.62
         return bool(self.shows_face and not self.is_ambiguous and (is_ordinary or self.is_beyond_doubt))
 
     @property
@@ -114,14 +115,20 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
             break
     tried = [head for head in heads if not scope.cleared(head.pose)]
     heads = [head for head in tried if head.outline.is_head or head.hints_at_face]
-    if not heads and modality == "CT" and not scope.upright_only and holds_a_vault(overview):
+    needs_witness = not heads and not scope.upright_only
+    if needs_witness and (ends_at_a_jaw(search.solid) or (modality == "CT" and holds_a_vault(overview))):
         if not tried:
-            raise ScanError("it seems to hold a skull, yet no part of its outline fits a head; look at it")
+            raise ScanError("it seems to hold a skull or a jaw, yet no part of its outline fits a head; look at it")
         heads = tried
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
     head = max(heads, key=lambda head: (head.shows_face, head.merit))
+    if head.outline.is_head and not head.is_plain:
+        # A full face can settle with the template's nose on its lip, or on its brow.
+        starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
+        moved = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
+        head = max([head, *moved], key=lambda head: (head.shows_face, head.merit))
     is_ambiguous = any(other.rivals(head) for other in heads)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.

@@ -1,0 +1,54 @@
+"""Signs of a head that need no fit of the average one. They can only keep a scan from being called headless."""
+
+import edt
+import numpy as np
+
+from petveil.pipeline.faces.solid import grown
+from petveil.pipeline.grid import Grid, filled_box
+
+#: In an overview's blocks, brain lies between fat and bone. Even a child's skull lifts its block above the last.
+SKIN_HU, FAT_HU, BONE_HU = -480, -20, 180
+SMALLEST_CORE_ML = 20
+#: From a cut through the face, the air under the chin and the shoulders lie within these distances.
+CHIN_MM, SHOULDERS_MM = 130, 250
+
+
+def holds_a_vault(overview: Grid) -> bool:
+    """Whether, from all of some thick core of a CT, soft tissue runs to shallow bone in four of six directions.
+
+    In a pelvis the bone is deep, and in a chest fat, air and the gaps between ribs break the lines.
+    """
+    values = overview.values[filled_box(overview.values >= BONE_HU, 4)]
+    tissue, bone = values > FAT_HU, values >= BONE_HU
+    shallow_bone = bone & grown(values < SKIN_HU, 4)
+    walls = np.zeros(values.shape, np.uint8)
+    for axis in range(3):
+        for direction in (1, -1):
+            planes = (np.moveaxis(array, axis, 0)[::direction] for array in (tissue, shallow_bone, walls))
+            behind_a_wall = np.False_
+            for is_tissue, is_wall, count in zip(*planes, strict=True):
+                behind_a_wall = is_wall | (behind_a_wall & is_tissue)
+                count += behind_a_wall
+    core = ~grown(bone | (walls < 4), 2)
+    return bool(core.sum() * overview.lattice.voxel_ml > SMALLEST_CORE_ML)
+
+
+def ends_at_a_jaw(solid: Grid) -> bool:
+    """Whether the view ends in something as thick as a head, which overhangs air as a chin does, on a wider body.
+
+    With a short, full neck, such a head has little of the average one's outline.
+    """
+    step, *across = solid.lattice.spacing
+    for planes in (solid.values > 0, solid.values[::-1] > 0):
+        depth = edt.edt(planes[0], anisotropy=across)
+        if not 45 < (radius := depth.max()) < 110:
+            continue
+        rows, columns = np.indices(depth.shape) - np.reshape(np.unravel_index(depth.argmax(), depth.shape), (2, 1, 1))
+        away = np.hypot(rows * across[0], columns * across[1]) / radius
+        own = planes[0] & (away < 2)
+        hanging = own & ~planes[: round(CHIN_MM / step)].all(0)
+        areas = (planes[: round(SHOULDERS_MM / step)] & (away < 3.5)).sum((1, 2))
+        is_chin = hanging.sum() > 0.26 * own.sum() and edt.edt(hanging, anisotropy=across).max() > 15
+        if is_chin and areas.max() > 1.08 * areas[0]:
+            return True
+    return False
