@@ -32,10 +32,14 @@ AIR, TISSUE = 1, 255
 
 @dataclass(frozen=True)
 class Region:
-    """`pose` is the fitted one, and `braincase` the radius of the scalp in each direction of a TABLE³ lattice."""
+    """`pose` is the fitted one, and `braincase` the radius of the scalp in each direction of a TABLE³ lattice.
+
+    `brow_mm` is how far the brow stands before the template's.
+    """
 
     pose: np.ndarray
     braincase: np.ndarray
+    brow_mm: float
     whole_head: bool
 
     @cached_property
@@ -60,13 +64,13 @@ class Region:
         edge = max(2.0, float(np.sort(lattice.spacing)[1])) / size_of(self.fixed_pose)
         painted = np.empty(lattice.shape, np.uint8)
         fixed, fitted = (np.linalg.inv(pose) @ lattice.affine for pose in (self.fixed_pose, self.pose))
-        _paint(painted, fixed, fitted, self.braincase, self.whole_head, edge)
+        _paint(painted, fixed, fitted, self.braincase, self.brow_mm, self.whole_head, edge)
         return painted
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each world point is replaced."""
         fixed, fitted = (transform(np.linalg.inv(pose), points) for pose in (self.fixed_pose, self.pose))
-        return _holds(fixed, fitted, self.braincase, self.whole_head)
+        return _holds(fixed, fitted, self.braincase, self.brow_mm, self.whole_head)
 
     def holds_face_at(self, pose: np.ndarray) -> bool:
         return bool(self.holds(transform(pose, feature_rays()[::7].points)).mean() > 0.6)
@@ -100,7 +104,16 @@ def plan_region(skin: Skin, pose: np.ndarray, *, whole_head: bool) -> Region:
     everywhere = _smooth_terms(cube / np.linalg.norm(cube, axis=1, keepdims=True))
     doubt = np.sqrt(((everywhere @ spread) * everywhere).sum(1))
     radii = everywhere @ (average + change) + 1.5 * np.maximum(doubt - 1, 0)
-    return Region(pose, radii.reshape((TABLE,) * 3).astype(np.float32), whole_head)
+    return Region(pose, radii.reshape((TABLE,) * 3).astype(np.float32), _brow_offset(skin, pose), whole_head)
+
+
+def _brow_offset(skin: Skin, pose: np.ndarray) -> float:
+    """From the lower quartile of the brow's rays, since whatever lies on some of them only pushes them out."""
+    x, _, z = feature_rays().points.T
+    rays = feature_rays()[(np.abs(x) < 35) & (z > 25)]
+    gaps = skin.probe(pose, rays)[0] - rays.radii
+    seen = gaps[np.isfinite(gaps)]
+    return float(np.clip(np.percentile(seen, 25), 0, 10)) if len(seen) > len(gaps) / 2 else 0.0
 
 
 def brain_points(region: Region) -> np.ndarray:
@@ -139,7 +152,7 @@ def _in_zone(x: float, y: float, z: float, whole_head: bool) -> bool:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
-def _is_spared(x: float, y: float, z: float, braincase: np.ndarray) -> bool:
+def _is_spared(x: float, y: float, z: float, braincase: np.ndarray, brow: float) -> bool:
     if z < 0 and x * x + (y + 24) ** 2 < 36**2:  # brain stem, cord and spine
         return True
     floor = SKULL_BASE[1, 0]
@@ -147,7 +160,7 @@ def _is_spared(x: float, y: float, z: float, braincase: np.ndarray) -> bool:
         share = (y - SKULL_BASE[0, n - 1]) / (SKULL_BASE[0, n] - SKULL_BASE[0, n - 1])
         floor += min(max(share, 0.0), 1.0) * (SKULL_BASE[1, n] - SKULL_BASE[1, n - 1])
     # No frontal lobe reaches the brow's skin, even if a head rest has pushed the fitted braincase out to it.
-    if z < floor or y > max(60, 80 + 0.45 * (z - 24) - 16 * (x / 60) ** 2):
+    if z < floor or y > max(60, 80 + brow + 0.45 * (z - 24) - 16 * (x / 60) ** 2):
         return False
     # The brow's ridge and sinus keep the brain further from the skin than the vault does.
     margin = SCALP_MM + 7.5 * min(max((y - 55) / 15, 0.0), 1.0) * min(max((56 - z) / 26, 0.0), 1.0)
@@ -159,11 +172,11 @@ def _is_spared(x: float, y: float, z: float, braincase: np.ndarray) -> bool:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _holds(fixed: np.ndarray, fitted: np.ndarray, braincase: np.ndarray, whole_head: bool) -> np.ndarray:
+def _holds(fixed: np.ndarray, fitted: np.ndarray, braincase: np.ndarray, brow: float, whole_head: bool) -> np.ndarray:
     held = np.empty(len(fixed), np.bool_)
     for n in range(len(fixed)):
         inside = _in_zone(fixed[n, 0], fixed[n, 1], fixed[n, 2], whole_head)
-        held[n] = inside and not _is_spared(fitted[n, 0], fitted[n, 1], fitted[n, 2], braincase)
+        held[n] = inside and not _is_spared(fitted[n, 0], fitted[n, 1], fitted[n, 2], braincase, brow)
     return held
 
 
@@ -178,14 +191,20 @@ def _place(matrix: np.ndarray, i: int, j: int, k: int) -> tuple[float, float, fl
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _paint(
-    painted: np.ndarray, fixed: np.ndarray, fitted: np.ndarray, braincase: np.ndarray, whole_head: bool, edge: float
+    painted: np.ndarray,
+    fixed: np.ndarray,
+    fitted: np.ndarray,
+    braincase: np.ndarray,
+    brow: float,
+    whole_head: bool,
+    edge: float,
 ) -> None:
     for i in range(painted.shape[0]):
         for j in range(painted.shape[1]):
             for k in range(painted.shape[2]):
                 x, y, z = _place(fixed, i, j, k)
                 u, v, w = _place(fitted, i, j, k)
-                if not _in_zone(x, y, z, whole_head) or _is_spared(u, v, w, braincase):
+                if not _in_zone(x, y, z, whole_head) or _is_spared(u, v, w, braincase, brow):
                     painted[i, j, k] = KEEP
                     continue
                 depth = _depth(SHAPES, 0, x, y, z)

@@ -28,6 +28,8 @@ from petveil.pipeline.grid import Grid, transform
 ReadSkin = Callable[[np.ndarray], Skin]
 #: A field of view shorter than this could lie wholly within a head, or show only a patch of its face.
 SHORTEST_VIEW_MM = 90
+#: The merit by which a fit from a less usual start must win.
+CLEARLY_BETTER = 0.03
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,8 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         # A full face can settle with the template's nose on its lip, or on its brow.
         starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
         moved = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
-        head = max([head, *moved], key=lambda head: (head.shows_face, head.merit))
+        better = [other for other in moved if other.merit > head.merit + CLEARLY_BETTER]
+        head = max([head, *better], key=lambda head: (head.shows_face, head.merit))
     is_ambiguous = any(other.rivals(head) for other in heads)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
@@ -151,7 +154,7 @@ def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, trie
         if skin.thinnest_mm and candidate.is_head and not heads[-1].is_plain:
             bare = _fit(skin.bared(), candidate.pose, candidate)
             # Baring also trims the nose and lips, so it must earn its place.
-            if bare.merit > heads[-1].merit + 0.03:
+            if bare.merit > heads[-1].merit + CLEARLY_BETTER:
                 heads[-1], skin = bare, bare.skin
         if not heads[-1].is_plain:
             heads.append(_fit(skin, _toward_the_face(skin, heads[-1].pose), candidate))

@@ -113,7 +113,7 @@ def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[n
         weighted = basis.T * np.nan_to_num(1 / (1 + (misfit / tolerance) ** 2) ** 2)
         system, pull = weighted @ basis + stiffness, weighted @ np.nan_to_num(gaps)
         # Full cheeks would swell a cut head to a size that no adult has, and slide its nose onto the lip.
-        if (excess := 100 * (size_of(pose) - 1.03)) > 0:
+        if (excess := 100 * (size_of(pose) - 1.1)) > 0:
             system[6, 6] += 50
             pull[6] -= 50 * excess
         step[:count] = np.linalg.solve(system, pull)
