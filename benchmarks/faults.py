@@ -66,7 +66,8 @@ def finished_scans(out: Location) -> dict[str, dict[str, str]]:
     scans: dict[str, dict[str, str]] = {
         path.split("/")[0]: {} for path in files if path.count("/") == 1 and path.endswith("/zarr.json")
     }
-    for path, entry in files.items():
+    # A listing takes time, and can hold a receipt without a file that came just before it.
+    for path, entry in list_files(folder).items() if scans else ():
         if path.count("/") > 1 and path.split("/")[0] in scans:
             scans[path.split("/")[0]][path] = entry.stamp
     return scans

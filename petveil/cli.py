@@ -169,7 +169,6 @@ def phantom(
 @app.command()
 def demo(out: Out = "petveil-demo", patients: People = 12, workers: Workers = None, as_json: AsJson = False) -> None:
     """Make a small synthetic cohort, and audit it."""
-    print(f"Sculpting {patients} synthetic patient{'s' * (patients != 1)}", file=sys.stderr)
     _run(api.demo, **locals())
 
 

@@ -14,7 +14,7 @@ def draw_all(jobs: Sequence[Callable[[], None]]) -> None:
     pool = ThreadPoolExecutor(min(MOST_AT_ONCE, os.cpu_count() or 1))
     try:
         futures = [pool.submit(job) for job in jobs]
-        with progress("Drawing phantoms", futures):
+        with progress("Sculpting", futures):
             for future in futures:
                 future.result()
     finally:

@@ -106,7 +106,8 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
                 head, levels = found, other
     if doubt and not head:
         raise doubt
-    if head is None and not scope.upright_only:
+    is_fitted = head and (head.outline.is_head or head.hints_at_face)
+    if not is_fitted and not scope.upright_only:
         if modality == "CT" and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):
             raise ScanError("it holds bone but next to no soft tissue, so it has no skin to judge by; look at it")
         _check_other_voxel_sizes(source, modality, levels, overview)
