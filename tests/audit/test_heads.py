@@ -80,14 +80,17 @@ def hunted(seed, number):
     return draw_study(seed, number, random_scene(np.random.default_rng([seed, number]), with_head=True))
 
 
-@pytest.mark.parametrize("number", [210, 425], ids=["a rest hides its outline", "prone, and cut below the nose"])
-def test_a_head_with_a_poor_outline_is_still_a_head(number):
-    drawn = hunted(4, number)
+@pytest.mark.parametrize(
+    "scene", [(4, 210), (4, 425), (6, 101)], ids=["a rest hides it", "prone, cut below the nose", "a child's chin"]
+)
+def test_a_head_with_a_poor_outline_is_still_a_head(scene):
+    drawn = hunted(*scene)
     assert look(drawn.ct, drawn.affine).head
 
 
-def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin():
-    drawn = hunted(4, 169)
+@pytest.mark.parametrize("scene", [(4, 169), (6, 302)], ids=str)
+def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin(scene):
+    drawn = hunted(*scene)
     head = look(drawn.ct, drawn.affine).head
     assert head.is_located
     assert miss_mm(head, drawn) < 8

@@ -113,7 +113,9 @@ def _brow_offset(skin: Skin, pose: np.ndarray) -> float:
     rays = feature_rays()[(np.abs(x) < 35) & (z > 25)]
     gaps = skin.probe(pose, rays)[0] - rays.radii
     seen = gaps[np.isfinite(gaps)]
-    return float(np.clip(np.percentile(seen, 25), 0, 10)) if len(seen) > len(gaps) / 2 else 0.0
+    offset = float(np.clip(np.percentile(seen, 25), 0, 10)) if len(seen) > len(gaps) / 2 else 0.0
+    may_be_a_rest = offset > 2 and skin.thinnest_mm and not skin.is_bared
+    return _brow_offset(skin.bared(), pose) if may_be_a_rest else offset
 
 
 def brain_points(region: Region) -> np.ndarray:

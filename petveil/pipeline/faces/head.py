@@ -130,7 +130,8 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         # A full face can settle with the template's nose on its lip, or on its brow.
         starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
         moved = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
-        better = [other for other in moved if other.merit > head.merit + CLEARLY_BETTER]
+        as_close = [other for other in moved if other.closeness > head.closeness - 0.02]
+        better = [other for other in as_close if other.merit > head.merit + CLEARLY_BETTER]
         head = max([head, *better], key=lambda head: (head.shows_face, head.merit))
     is_ambiguous = any(other.rivals(head) for other in heads)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):

@@ -49,6 +49,8 @@ class Candidate:
         if not np.isnan(self.crown):
             return self.score > (0.15 if self.crown > 0.6 else 0.2) and self.crown > 0.35
         if not np.isnan(self.chin):
+            if self.chin > 0.9 and self.neck > 0.85:
+                return self.score > 0.06
             is_backed = self.neck > 0.85 or (self.chin > 0.85 and self.seated > 0.35)
             return self.chin > 0.4 and self.score > (0.12 if is_backed else 0.17)
         return self.score > 0.12

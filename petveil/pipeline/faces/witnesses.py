@@ -41,7 +41,7 @@ def ends_at_a_jaw(solid: Grid) -> bool:
     step, *across = solid.lattice.spacing
     for planes in (solid.values > 0, solid.values[::-1] > 0):
         depth = edt.edt(planes[0], anisotropy=across)
-        if not 45 < (radius := depth.max()) < 110:
+        if not 38 < (radius := depth.max()) < 110:
             continue
         rows, columns = np.indices(depth.shape) - np.reshape(np.unravel_index(depth.argmax(), depth.shape), (2, 1, 1))
         away = np.hypot(rows * across[0], columns * across[1]) / radius
