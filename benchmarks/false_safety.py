@@ -1,8 +1,8 @@
 """Hunt for false safety: deface random synthetic scenes, and compare with what is truly in them.
 
 Seven of petveil's own scenes in eight have a head. With --heads, every scene holds one from that cohort instead: in
-AutoPET's layout, with CTres.nii.gz and perhaps SUV.nii.gz in one frame. In a third of the scenes the PET and the CT are
-filed as different patients, so that each must be defaced alone.
+AutoPET's layout, with CTres.nii.gz and perhaps SUV.nii.gz in one frame. With --alone, the PET and the CT are filed as
+different patients, so that each must be defaced without the other.
 """
 
 import argparse
@@ -66,7 +66,7 @@ def write_scene(args: argparse.Namespace, number: int) -> dict[str, dict]:
     scans = borrowed(args, number, scene, rng) if args.heads else sculpted(args.seed, number, scene)
     truths = {}
     for modality, drawn in scans.items():
-        patient = f"PETCT_{number:05}{modality if number % 3 == 0 else ''}"
+        patient = f"PETCT_{number:05}{len(truths) if args.alone else ''}"
         path = f"{patient}/study/{modality}.nii.gz"
         order = int(rng.integers(2**32))
         for folder, voxels, kind in (("cohort", drawn.voxels, modality), ("brains", drawn.brain, "label")):
@@ -124,6 +124,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--heads", type=Path, help="a cohort of clean, upright head scans")
     parser.add_argument("--truth", type=Path, help="a brain mask for each of its patients, as PATIENT.nii.gz")
+    parser.add_argument("--alone", action="store_true")
     args = parser.parse_args()
     args.folder.mkdir(parents=True)
     counts = Counter()
