@@ -17,7 +17,7 @@ from benchmarks.tiny_cohort import add_heads
 from petveil.flows.cluster import LOCAL_CONFIG
 from tests.deploy.control_plane import LEAST_VALUES
 from tests.deploy.local_node import LocalNode, selects
-from tests.service.servers import family, program, seaweedfs, wait_until
+from tests.service.servers import family, prefect_api, program, seaweedfs, wait_until
 
 RESULTS = "s3://archive/kept-results"
 BAD_FILE = "PETCT_00002/visit/SUV.nii.gz"
@@ -49,9 +49,7 @@ class Night:
 
         self.url = f"http://{self.node.pod('prefect').address}:4200"
         self.password = self.node.secret("petveil-prefect")["auth-string"]
-        client = httpx.Client(base_url=f"{self.url}/api", auth=tuple(self.password.split(":")), trust_env=False)
-        self.api = stack.enter_context(client)
-        self.api.timeout = 60
+        self.api = stack.enter_context(prefect_api(self.url, self.password))
         self.connections = set()
 
     def deployment(self, name):

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+import httpx
 import psutil
 import pytest
 
@@ -40,6 +41,27 @@ def listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
         return True
     return False
+
+
+class _AskingAgain(httpx.HTTPTransport):
+    """Prefect answers 503 while its database is busy, and drops idle connections. Its own clients ask again too."""
+
+    def handle_request(self, request):
+        def answered():
+            with suppress(httpx.RemoteProtocolError, httpx.ReadError):
+                response = super(_AskingAgain, self).handle_request(request)
+                if response.status_code != 503:
+                    return response
+                response.close()
+            return None
+
+        return wait_until(answered, 60, "Prefect to answer")
+
+
+def prefect_api(url, password):
+    return httpx.Client(
+        base_url=f"{url}/api", auth=tuple(password.split(":")), timeout=60, transport=_AskingAgain(), trust_env=False
+    )
 
 
 def family(pid):

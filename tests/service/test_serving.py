@@ -14,7 +14,7 @@ import pytest
 
 import petveil
 from petveil.storage.lock import exclusive
-from tests.service.servers import family, free_ports, running, wait_until
+from tests.service.servers import family, free_ports, prefect_api, running, wait_until
 
 pytestmark = pytest.mark.xdist_group("serving")
 JOBS = """
@@ -53,16 +53,12 @@ class Service:
         self.folder, self.process, self.port, self.health_port = folder, process, port, health_port
         self.out, self.log = folder / "HUSH-out", folder / "serve.log"
         self.password = (folder / "state" / "password").read_text().strip()
-        self.api = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}/api", auth=tuple(self.password.split(":")), timeout=60
-        )
+        self.api = prefect_api(f"http://127.0.0.1:{port}", self.password)
 
     def ask(self, deployment, **parameters):
         found = self.api.get(f"/deployments/name/{deployment}").json()
         body = {"parameters": parameters, "state": {"type": "SCHEDULED"}}
-        while (answer := self.api.post(f"/deployments/{found['id']}/create_flow_run", json=body)).status_code == 503:
-            pass  # SQLite is busy; Prefect's own clients ask again too
-        return answer
+        return self.api.post(f"/deployments/{found['id']}/create_flow_run", json=body)
 
     def start(self, deployment, **parameters):
         return self.ask(deployment, **parameters).raise_for_status().json()["id"]
@@ -181,7 +177,8 @@ def test_a_run_can_be_cancelled_and_a_killed_one_is_crashed(service, first_run):
 
 def test_a_run_that_an_earlier_service_left_open_is_ended(service):
     deployment = service.api.get("/deployments/name/audit/unmounted").json()["id"]
-    run = service.api.post(f"/deployments/{deployment}/create_flow_run", json={"state": {"type": "RUNNING"}}).json()
+    made = service.api.post(f"/deployments/{deployment}/create_flow_run", json={"state": {"type": "RUNNING"}})
+    run = made.raise_for_status().json()
     with closing(sqlite3.connect(service.folder / "state" / "prefect.db", timeout=30)) as database, database:
         database.execute(
             "update flow_run_state set timestamp = '2020-01-01 00:00:00.000000' where flow_run_id = ?", [run["id"]]
