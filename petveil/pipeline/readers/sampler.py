@@ -3,13 +3,17 @@
 Each rating stands for an unseen continuous score within half a point of it, or anywhere beyond at an end of the
 scale; drawing that score is what allows for clipping and rounding. Every SD of effects is updated both with the
 effects held still and with them stretched along, since the first stalls near zero and the second far from it.
+
+The steps and priors share this file because Numba renews the cache of `run_chain` only when this file changes.
+Touch it after editing `truncated_normal`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
+
+from petveil.pipeline.readers.truncated_normal import compiled, truncated_normals
 
 # Priors, in lengths of the scale. The exponential ones lean to the paper's model, in which all readers are alike,
 # and still find its three radiologists ordinary: their means differ by an SD of about 0.07 of the scale.
@@ -20,8 +24,6 @@ MEAN_IMAGE_SD = 0.04
 MEAN_NOISE_SPREAD = 0.15  # of log noise, so it has no unit
 WARM_UP = 400
 ROWS_IN_CACHE = 1024
-
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
 
 
 class Grouping(NamedTuple):
@@ -103,13 +105,7 @@ def run_chain(
 
 @compiled
 def _draw_scores(
-    random: Generator,
-    rating: np.ndarray,
-    score: np.ndarray,
-    error: np.ndarray,
-    sd: float,
-    low: float,
-    high: float,
+    random: Generator, rating: np.ndarray, score: np.ndarray, error: np.ndarray, sd: float, low: float, high: float
 ) -> None:
     """Draw the unseen scores behind some of one reader's ratings, and their errors."""
     above, below = np.empty(len(rating)), np.empty(len(rating))
@@ -121,45 +117,6 @@ def _draw_scores(
     for row in range(len(rating)):
         score[row] += sd * normal[row] - error[row]
         error[row] = sd * normal[row]
-
-
-@compiled
-def truncated_normals(random: Generator, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
-    """Standard normals between bounds, each by whichever proposal of Robert (1995) is seldom rejected there.
-
-    Rows are listed by proposal, and the rejected are listed for another round, by sums and not by branches:
-    mispredicted ones would take two thirds of the time.
-    """
-    values, waiting = np.empty(len(lows)), np.empty((3, len(lows)), np.uint32)
-    wide = tail = narrow = np.uint64(0)
-    for row in range(len(lows)):
-        low, width = max(lows[row], -highs[row]), highs[row] - lows[row]
-        is_wide, is_tail = (low < 0.3) & (width > 2), (low >= 0.3) & (low * width > 1)
-        waiting[0, wide] = waiting[1, tail] = waiting[2, narrow] = row
-        wide, tail = wide + np.uint64(is_wide), tail + np.uint64(is_tail)
-        narrow += np.uint64(not (is_wide | is_tail))
-    for proposal, left in enumerate((wide, tail, narrow)):
-        while left:
-            rejected = np.uint64(0)
-            for at in range(left):
-                index = waiting[proposal, at]
-                low, high = max(lows[index], -highs[index]), max(highs[index], -lows[index])
-                if proposal == 0:
-                    value = random.standard_normal()
-                    is_kept = (low <= value) & (value <= high)
-                elif proposal == 1:
-                    rate = (low + np.sqrt(low**2 + 4)) / 2
-                    value = low + random.standard_exponential() / rate
-                    is_kept = (value <= high) & (random.standard_exponential() > (value - rate) ** 2 / 2)
-                else:
-                    value = low + (high - low) * random.random()
-                    is_kept = random.standard_exponential() > (value**2 - max(low, 0.0) ** 2) / 2
-                values[index], waiting[proposal, rejected] = value, index
-                rejected += np.uint64(not is_kept)
-            left = rejected
-    for row in range(len(lows)):
-        values[row] *= -1.0 if lows[row] < -highs[row] else 1.0
-    return values
 
 
 @compiled
