@@ -73,7 +73,7 @@ def try_world(world: World, pilots: int, random: np.random.Generator) -> np.ndar
         noise, share = random.uniform(1.5, 4.5), random.uniform(0.3, 0.6)
         truth = true_answer(world, noise, share, random)
         if 2 <= truth <= 20:
-            pilot = Pilot(studies(world, noise, share, 1, 3, random)[1][0], IMAGES, (1, 9))
+            pilot = Pilot(studies(world, noise, share, 1, 3, random)[1][0].astype(float), IMAGES, (1, 9))
             fit = fit_pilot(pilot, random)
             needed, _ = readers_needed(fit, Design(171, IMAGES, 50), (1, 9), Planning(), random)
             alarm = any(check.failed for check in check_fit(pilot, fit, random)[0])
