@@ -207,16 +207,13 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
             last = ledger.run()
             if last and last["state"] != "finished":
                 sweep_drafts(out, FOLDERS)
+            ledger.begin(command)
             try:
                 cohort = without_withdrawn(store, cohort)
-            except StopError as error:
-                ledger.refuse(command, str(error))
-                raise
-            rows = [
-                {"id": s.id, "path": s.path, "patient": s.patient, "key": plan_key(s, settings)} for s in cohort.scans
-            ]
-            ledger.begin(command, rows)
-            try:
+                ledger.list_scans(
+                    {"id": scan.id, "path": scan.path, "patient": scan.patient, "key": plan_key(scan, settings)}
+                    for scan in cohort.scans
+                )
                 drop_scans(store, keep={scan.id for scan in cohort.scans if not scan.unreadable})
                 (store.root / "failures").keep_only(scan.id for scan in cohort.scans)
                 with tracking() as tracker, Workers(settings.compute, store=store) as workers:
@@ -239,7 +236,9 @@ def _find_or_refuse(command: str, where: Location, out: Location) -> Cohort:
         with suppress(Exception):
             if os.environ.get("PREFECT_API_URL") or (out / "store.zarr").exists():
                 with exclusive(out):
-                    Ledger(Store.open(out, create=True)).refuse(command, str(error))
+                    ledger = Ledger(Store.open(out, create=True))
+                    ledger.begin(command)
+                    ledger.end(str(error))
         raise StopError(str(error), "the cohort cannot be read; `petveil status` gives the cause") from None
 
 

@@ -16,7 +16,7 @@ from petveil.flows.tracking import run_scheduled
 from petveil.report.page import count_of
 from petveil.settings import Settings
 from petveil.settings_service import Job
-from petveil.storage.files import locate, output_errors
+from petveil.storage.files import locate, make_folder, output_errors
 from petveil.storage.lock import BusyError, exclusive
 
 WAIT_SECONDS = 5
@@ -38,11 +38,11 @@ def _run_once(job: Job, choice: Choice) -> str | None:
     out = locate(job.out)
     if not isinstance(job.settings, Settings):
         from petveil.flows.readers import run_simulation
-        from petveil.stages.readers_outputs import prepare
 
-        prepare(out, "simulate")
-        with output_errors(out), exclusive(out):
-            run_simulation(job.settings, out, job.compute)
+        with output_errors(out):
+            make_folder(out, private=False)  # the lock would make a private one
+            with exclusive(out):
+                run_simulation(job.settings, out, job.compute)
         return None
     from petveil.flows.audit import run_audit
     from petveil.flows.deface import run_deface

@@ -17,8 +17,9 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     if not (forgotten := ledger.forgotten()):
         return cohort
     whose = {file: alias for alias, files in forgotten.items() for file in files or ()}
-    by_path = {scan.patient: whose[file] for scan in cohort.scans if (file := store.alias(scan.path)) in whose}
-    by_name = {scan.patient: alias for scan in cohort.scans if (alias := store.alias(scan.patient)) in forgotten}
+    patient_of = {store.alias(scan.path): scan.patient for scan in cohort.scans}
+    by_path = {patient: whose[file] for file, patient in patient_of.items() if file in whose}
+    by_name = {patient: alias for patient in {*patient_of.values()} if (alias := store.alias(patient)) in forgotten}
     gone, listed = by_path | by_name, {scan["path"] for scan in ledger.scans()}
     if merged := {scan.patient for scan in cohort.scans if scan.path in listed} & by_path.keys() - by_name.keys():
         raise StopError(
@@ -37,10 +38,11 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
             IN_DOUBT,
         )
     known = {alias: set(files or ()) for alias, files in forgotten.items()}
-    for scan in cohort.scans:
-        if scan.patient in gone:
-            known[gone[scan.patient]].add(store.alias(scan.path))
-    ledger.set_forgotten({alias: sorted(files) for alias, files in known.items()})
+    for file, patient in patient_of.items():
+        if patient in gone:
+            known[gone[patient]].add(file)
+    if (noted := {alias: sorted(files) for alias, files in known.items()}) != forgotten:
+        ledger.set_forgotten(noted)
     return kept
 
 

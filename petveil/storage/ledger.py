@@ -12,17 +12,12 @@ from petveil.storage.store import Store
 class Ledger:
     store: Store
 
-    def begin(self, command: str, scans: Iterable[dict[str, str]]) -> None:
-        self.list_scans(scans)
+    def begin(self, command: str) -> None:
+        """The last run's list of scans stands until this one lists its own."""
         (self.store.root / "run").describe({"command": command, "state": "running", "started": _now(), "cause": None})
 
     def end(self, cause: str | None = None) -> None:
         self.amend(state="stopped" if cause else "finished", ended=_now(), cause=cause)
-
-    def refuse(self, command: str, cause: str) -> None:
-        """A run could not start. The last list of scans stands."""
-        self.amend(command=command, started=_now())
-        self.end(cause)
 
     def amend(self, **facts: Any) -> None:
         (self.store.root / "run").describe(self.run() | facts)

@@ -97,13 +97,13 @@ class Group:
             files |= {f"{name}/{path}": size for path, size in receipt.files.items()}
         return files
 
-    def read(self, variable: "Variable", where: Any = ...) -> "np.ndarray":
+    def read(self, variable: "Variable") -> "np.ndarray":
         import zarr
 
         folder = self.location / variable.name
         with self.reading(variable):
             array = zarr.open_array(folder if isinstance(folder, Path) else _remote(folder), mode="r", zarr_format=3)
-            return array[where]  # type: ignore[return-value]
+            return array[...]  # type: ignore[return-value]
 
     @contextmanager
     def reading(self, variable: "Variable") -> Iterator[Receipt]:
