@@ -27,9 +27,9 @@ def audit(
     from petveil.flows.audit import run_audit
 
     flags = {
-        "photos": photos and str(photos),
-        "exclusions": {"file": exclude and str(exclude)},
-        "training": {"weights": weights and str(weights), "retrain": retrain},
+        "photos": _given(photos),
+        "exclusions": {"file": _given(exclude)},
+        "training": {"weights": _given(weights), "retrain": retrain},
     }
     return run_audit(*_arguments(cohort, out, flags, **options))
 
@@ -49,7 +49,7 @@ def deface(
     """
     from petveil.flows.deface import run_deface
 
-    flags = {"defacing": {"extent": extent, "keep_names": keep_names, "key_file": key_file and str(key_file)}}
+    flags = {"defacing": {"extent": extent, "keep_names": keep_names, "key_file": _given(key_file)}}
     return run_deface(*_arguments(cohort, out, flags, **options))
 
 
@@ -112,6 +112,13 @@ def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None
         make_folder(folder)
     phantom(cohort, patients=patients)
     return audit(cohort, out, workers=workers)
+
+
+def _given(path: Where | None) -> str | None:
+    """An empty path is refused. Passed over, it would bring a new key, or leave the excluded in."""
+    from petveil.storage.files import locate
+
+    return None if path is None else str(locate(path))
 
 
 def _arguments(
