@@ -17,7 +17,8 @@ INTERRUPTED = 130
 
 app = typer.Typer(
     help="Find, measure and remove the faces in a PET/CT cohort; run and size reader studies.\n\n"
-    "Exit status: 0 done; 1 finished, but some scan is unassessed or withheld; 2 could not start or go on.",
+    "Exit status: 0 done; 1 finished, but some scan is unassessed or withheld, or defaced faces still match; "
+    "2 could not start or go on.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -176,7 +177,7 @@ def _run(verb: Callable[..., dict[str, Any]], *, as_json: bool, **options: Any) 
     """A flag that was not given is left out, so that a settings file can set it."""
     summary = verb(**{name: value for name, value in options.items() if value is not None and value is not False})
     print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, options["out"]))
-    raise typer.Exit(1 if console.has_gaps(summary) else 0)
+    raise typer.Exit(1 if console.has_gaps(summary) or summary.get("faces_still_match") else 0)
 
 
 def main() -> None:

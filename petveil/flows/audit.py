@@ -103,6 +103,8 @@ def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: s
 
 def trouble_in(summary: Summary) -> str | None:
     run, files = summary["run"], summary["cohort"]["files"]
+    if summary.get("faces_still_match"):
+        return "Do not share the defaced cohort: its faces still match more often than chance."
     if run["waiting"] == files:
         return "Nothing was assessed."
     return f"{run['failed']} of {files} files failed; see the table of failures." if run["failed"] else None

@@ -13,6 +13,7 @@ from petveil.flows.matching import match
 from petveil.flows.progress import progress
 from petveil.flows.run import Choice, Run, futures_in, open_run, public_cause
 from petveil.report.deface import deface_report
+from petveil.report.headline import faces_still_match, main_entries
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
 from petveil.stages.deface_jobs import StudyJob, plan_jobs, stored_release
@@ -22,7 +23,7 @@ from petveil.stages.summary import audit_summary, scan_rows
 from petveil.stages.whole_cases import withhold_broken_cases
 from petveil.storage.companions import companions
 from petveil.storage.files import Location, is_inside, locate, write_csv
-from petveil.storage.ledger import Ledger
+from petveil.storage.ledger import AS_DEFACED, Ledger
 from petveil.storage.manifest import NAME as MANIFEST
 from petveil.storage.manifest import write_manifest
 from petveil.storage.output_folder import check_output, drop_kept_report
@@ -67,6 +68,8 @@ def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Re
         scans={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.paths.values()},
         masks={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.masks.values()},
     )
+    ledger = Ledger(run.store)
+    ledger.list_scans(ledger.scans(), AS_DEFACED)
     shelf.clear_staging()
     # Whatever no longer has a receipt leaves the shared folder before anything else happens.
     set_aside = shelf.keep_only([*(release.path for release in standing if release.path), *shelf.claimed("companions")])
@@ -100,12 +103,11 @@ def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Re
     shelf.clear_staging()
     releases = sorted([*withheld, *(r for study in studies for r in study)], key=lambda r: r.original.scan.path)
     releases = withhold_broken_cases(shelf, jobs, releases)
-    _note_withheld(run, releases)
+    _note_withheld(ledger, releases)
     return releases, set_aside
 
 
-def _note_withheld(run: Run, releases: Sequence[Release]) -> None:
-    ledger = Ledger(run.store)
+def _note_withheld(ledger: Ledger, releases: Sequence[Release]) -> None:
     noted = ledger.failures()
     for release in releases:
         scan_id = release.original.scan.id
@@ -158,7 +160,7 @@ def _report(run: Run, results: list[ScanResult], releases: list[Release], releas
             for (stage, modality, series), found in matched
             if (entry := summarise(series, found, other_studies=other_studies))
         ]
-    summary |= released
+    summary |= released | {"faces_still_match": faces_still_match(main_entries(summary))}
     drop_kept_report(run.out)
     return publish(run, summary, list(map(_as_counted, releases)), deface_report(summary))
 

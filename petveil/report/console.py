@@ -12,7 +12,7 @@ def has_gaps(summary: dict[str, Any]) -> bool:
 
 
 def summary_text(summary: dict[str, Any], out: str) -> str:
-    from petveil.report.headline import best_of_stage, is_above_chance, main_entries, strongest
+    from petveil.report.headline import best_of_stage, main_entries, strongest
     from petveil.report.page import count_of, percent
 
     cohort, run, entries, folder = summary["cohort"], summary["run"], main_entries(summary), out.rstrip("/")
@@ -40,7 +40,7 @@ def summary_text(summary: dict[str, Any], out: str) -> str:
         lines.append(f"No matching. {summary['no_matching']}")
     if has_gaps(summary):
         lines.append(f"Not assessed is not safe. For the causes, run: petveil status {shlex.quote(out)}")
-    if is_above_chance(headlines.get("After")):
+    if summary.get("faces_still_match"):
         lines.append(f"Do not share {folder}/cohort: its faces still match more often than chance")
     elif outcomes and (outcomes["defaced"] or outcomes["no_head"]):
         lines.append(f"To share: {folder}/cohort")

@@ -14,7 +14,7 @@ from petveil.storage.blocks import drop_blocks
 from petveil.storage.cohort import belonging_to, find_cohort
 from petveil.storage.companions import companions
 from petveil.storage.files import Location, output_errors, write_file
-from petveil.storage.ledger import Ledger
+from petveil.storage.ledger import AS_DEFACED, Ledger
 from petveil.storage.lock import exclusive
 from petveil.storage.output_folder import AUDIT_TABLES, DEFACING_TABLES
 from petveil.storage.release import Shelf
@@ -26,9 +26,10 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
     store = Store.open(out)
     ledger, shelf = Ledger(store), Shelf(out, store)
     with output_errors(out), exclusive(out):
-        scans = ledger.scans()
+        scans, as_defaced = ledger.scans(), ledger.scans(AS_DEFACED)
         forgotten = ledger.forgotten()
-        known = {*(store.alias(scan["patient"]) for scan in scans), *shelf.claimed("scans").values(), *forgotten}
+        names = {scan["patient"] for scan in (*scans, *as_defaced)}
+        known = {*map(store.alias, names), *shelf.claimed("scans").values(), *forgotten}
         alias = patient if patient in known else store.alias(patient)
         weights = weights_trained_on(out, store, alias)
         if alias not in known and not weights:
@@ -37,18 +38,21 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
             ledger.set_forgotten({other: files for other, files in forgotten.items() if other != alias})
             return {"patient": alias, "notes": ["The next run will take this patient in again."]}
         own = [scan for scan in scans if store.alias(scan["patient"]) == alias]
+        # Since the defacing, their files may have left the cohort, or been given another name.
+        settled = {scan["id"] for scan in scans if own}
+        own += [scan for scan in as_defaced if scan["id"] not in settled and store.alias(scan["patient"]) == alias]
         paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
         ledger.set_forgotten(forgotten | {alias: sorted({*map(store.alias, paths), *(forgotten.get(alias) or ())})})
         released = _withdraw_released(shelf, alias, paths, ids)
         tidy_review(out, [])
         shelf.clear_staging()
-        _drop_rows(out, belonging_to(paths, {scan["path"] for scan in scans} - paths))
+        _drop_rows(out, belonging_to(paths, {scan["path"] for scan in (*scans, *as_defaced)} - paths))
         drop_blocks(store, lambda member: not ids.isdisjoint(member.result.split("/")))
         for section in ("denoised", "defaced", "failures", "scans"):
             for scan_id in ids:
                 (store.root / section / scan_id).remove()
         forget_in_training(store, alias)
-        ledger.list_scans(scan for scan in scans if scan["id"] not in ids)
+        ledger.unlist(ids)
     notes = [
         f"Removed {count_of(len(ids), 'scan')} from the store and the tables, {count_of(released, 'file')} from the "
         "defaced cohort, and the review sheets. Later runs pass over this patient's files.",

@@ -1,11 +1,14 @@
 """The store's note of the latest run: what it set out to do, what failed, and how it ended."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from petveil.storage.store import Store
+
+#: The lists of scans: the latest run's, and the latest defacing's, whose outputs outlast later audits.
+LATEST, AS_DEFACED = "inventory", "inventory-defaced"
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,16 @@ class Ledger:
     def run(self) -> dict[str, Any]:
         return (self.store.root / "run").attributes() or {}
 
-    def list_scans(self, scans: Iterable[dict[str, str]]) -> None:
+    def list_scans(self, scans: Iterable[dict[str, str]], inventory: str = LATEST) -> None:
         """`scans` are rows of id, path, patient and the key that the scan's receipt will have."""
-        (self.store.root / "inventory").describe({"scans": list(scans)})
+        (self.store.root / inventory).describe({"scans": list(scans)})
 
-    def scans(self) -> list[dict[str, str]]:
-        return ((self.store.root / "inventory").attributes() or {}).get("scans", [])
+    def scans(self, inventory: str = LATEST) -> list[dict[str, str]]:
+        return ((self.store.root / inventory).attributes() or {}).get("scans", [])
+
+    def unlist(self, ids: Collection[str]) -> None:
+        for inventory in (AS_DEFACED, LATEST):
+            self.list_scans((scan for scan in self.scans(inventory) if scan["id"] not in ids), inventory)
 
     def note_failure(self, scan_id: str, reason: str, public_reason: str | None, *, withheld: bool = False) -> None:
         """`withheld` marks a scan that was assessed, but could not be released."""

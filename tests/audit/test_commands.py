@@ -8,12 +8,15 @@ import sys
 from unittest.mock import Mock
 
 import pytest
+from scipy.stats import binom
+from typer.testing import CliRunner
 
 import petveil
 from petveil import api, cli
 from petveil.errors import PetveilError
-from petveil.report.console import summary_text
-from petveil.report.deface import deface_report
+from petveil.flows.audit import trouble_in
+from petveil.pipeline.matching.ranks import top_rates
+from petveil.report.headline import faces_still_match
 from tests.scans import command, rows, run_here, save_study, scans
 
 KILL_WORKER = """
@@ -129,17 +132,30 @@ def test_the_demo_leaves_a_real_audit_alone(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["store.zarr"]
 
 
-def test_a_copy_whose_faces_still_match_is_not_offered_for_sharing(tmp_path, here):
+def test_a_copy_whose_faces_still_match_is_not_offered_for_sharing(tmp_path, here, monkeypatch):
+    def deface():
+        done = CliRunner().invoke(cli.app, ["deface", "in", "--out", "out"], catch_exceptions=False)
+        trouble = trouble_in(json.loads((tmp_path / "out/summary.json").read_text()))
+        offered = ("To share: out/cohort" in done.stdout, "then share" in (tmp_path / "out/report.html").read_text())
+        return done.exit_code, offered, ("Do not share out/cohort" in done.stdout, bool(trouble))
+
+    monkeypatch.chdir(tmp_path)
     for patient in range(2):
         save_study(tmp_path / "in", patient)
-    summary = petveil.deface(tmp_path / "in", tmp_path / "out")
-    assert "To share: out/cohort" in summary_text(summary, "out")
-    assert "then share" in deface_report(summary)
-    for entry in summary["matching"]:
-        entry["top"]["1"] |= {"rate": 1.0, "low": 0.9}
-    assert "To share" not in summary_text(summary, "out")
-    assert "Do not share out/cohort" in summary_text(summary, "out")
-    assert "then share" not in deface_report(summary)
+    assert deface() == (0, (True, True), (False, False))
+    monkeypatch.setattr("petveil.stages.series.top_rates", lambda *_: top_rates([1, 1], ["a", "b"], 1000))
+    assert deface() == (1, (False, False), (True, True))
+
+
+@pytest.mark.parametrize("patients", [2, 3, 4, 5, 12, 40, 200])
+def test_guessing_condemns_under_one_copy_in_a_thousand(patients):
+    def is_condemned(hits):
+        top = top_rates([1] * hits + [2] * (patients - hits), list(map(str, range(patients))), patients)
+        return faces_still_match([{"stage": "after", "matcher": "surface", "patients": patients, "top": top}])
+
+    condemned = list(filter(is_condemned, range(patients + 1)))
+    assert binom.pmf(condemned, patients, 1 / patients).sum() < 0.001
+    assert condemned == list(range(5 if patients == 5 else 6, patients + 1))
 
 
 def test_an_empty_path_or_a_file_is_no_output_folder(tmp_path, monkeypatch):
@@ -149,3 +165,9 @@ def test_an_empty_path_or_a_file_is_no_output_folder(tmp_path, monkeypatch):
         with pytest.raises(petveil.PetveilError, match=cause):
             petveil.audit("cohort", out)
     assert [path.name for path in tmp_path.iterdir()] == ["notes"]
+
+
+@pytest.mark.parametrize("option", ["photos", "exclude", "weights", "key_file"])
+def test_an_option_left_empty_by_an_unset_variable_is_not_passed_over(tmp_path, option):
+    with pytest.raises(petveil.PetveilError, match="a path is empty"):
+        (petveil.deface if option == "key_file" else petveil.audit)(tmp_path / "in", tmp_path / "out", **{option: ""})

@@ -426,6 +426,21 @@ def test_a_patient_who_was_released_under_another_name_is_forgotten_whole(cohort
     assert not [*out.glob("cohort/**/*.nii"), *out.glob("masks/**/*.gz")]
 
 
+@pytest.mark.parametrize("since", ["renamed", "deleted"])
+def test_a_patient_is_forgotten_by_their_defaced_name_whatever_was_audited_since(cohort, out, since):
+    manifest = with_blank_masks(cohort, anna="one", ben="two")
+    (cohort / "anna/notes.txt").write_text("a name")
+    petveil.deface(cohort, out)
+    if since == "deleted":
+        shutil.rmtree(cohort / "anna")
+    later = manifest if since == "renamed" else cohort
+    petveil.audit(later, out)
+    assert petveil.forget(out, "anna")["released"] == 1
+    assert not [path for path in out.rglob("*") if path.is_file() and b"anna" in path.read_bytes()]
+    petveil.deface(later, out)
+    assert list(scans(out)) == ["ben/seg.nii"]
+
+
 def test_a_forgotten_path_never_takes_another_patient_with_it(cohort, out):
     merged = with_blank_masks(cohort, anna="one", ben="one")
     petveil.audit(cohort, out)
