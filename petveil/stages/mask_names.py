@@ -1,6 +1,7 @@
 """What a mask's name says that it marks."""
 
 import re
+from collections.abc import Sequence
 
 from petveil.storage import vocabulary
 from petveil.storage.file_kinds import split_ending
@@ -10,8 +11,16 @@ from petveil.storage.words import split_structure, words_of
 HECKTOR_MASK = re.compile(r"(?:.*/)?([A-Z]{3,4}-\d{3})/\1")
 
 
-def marks(path: str) -> str | None:
-    """`lesions`, `anatomy` or None. Of the folders, only the file's own counts, and only for lesions."""
+def marks(path: str, structures: Sequence[str] = ()) -> str | None:
+    """`lesions`, `anatomy` or None, by the names of its labels where those tell, and else by its path.
+
+    Of the folders, only the file's own counts, and only for lesions.
+    """
+    labelled = words_of(" ".join(structures))
+    if any(_is_lesion(word) or vocabulary.DISEASE.search(word) for word in labelled):
+        return "lesions"
+    if vocabulary.FACE.intersection(labelled):
+        return "anatomy"
     stem = split_ending(path)[0]
     folder, _, name = stem.rpartition("/")
     folder, words = folder.rpartition("/")[2].lower(), words_of(name)

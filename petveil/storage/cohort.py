@@ -31,7 +31,8 @@ class ScanFile:
     `parts` are the files to read: this one, or the header and image of its pair. `study` is unique within a patient,
     and empty where nothing names it. `claimed` is the modality by name, manifest, sidecar or dataset.json. `stamp`
     changes when a part or the sidecar does, and `modified` is when that last happened. A file that `is_of_case`
-    is an nnU-Net channel or label, and of no use without the rest of its study.
+    is an nnU-Net channel or label, and of no use without the rest of its study. `structures` are the names
+    that dataset.json gives to a label's values.
     """
 
     id: str
@@ -45,6 +46,7 @@ class ScanFile:
     unreadable: str | None
     sidecar: str | None
     is_of_case: bool = False
+    structures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -257,6 +259,7 @@ def _scan_files(
                 unreadable=unreadable,
                 sidecar=sidecar,
                 is_of_case=place.layout == "nnU-Net" and path.lower().endswith(NIFTI),
+                structures=place.structures,
             )
         )
     return scans

@@ -68,6 +68,12 @@ def channel_names(description: Any) -> dict[int, Any]:
     return {int(key): name for key, name in names.items() if key.isdecimal()} if isinstance(names, dict) else {}
 
 
+def _label_names(description: Any) -> tuple[str, ...]:
+    """Version 2 has them as keys, and version 1 as values."""
+    labels = description.get("labels") if isinstance(description, dict) else None
+    return tuple(str(labels[key]) if key.isdecimal() else key for key in labels) if isinstance(labels, dict) else ()
+
+
 def _subject(above: str, subject: str) -> str:
     """A data set shares its subjects with its derivatives, but not with the data set beside it."""
     return BIDS_OFFSHOOT.split(above, 1)[0] + subject
@@ -81,7 +87,9 @@ def _bids(above: str, subject: str, session: str, folder: str, name: str) -> Pla
 
 
 def _nnunet(cases: dict[str, re.Match[str]], describe: Callable[[str], Any]) -> dict[str, Place]:
-    channels = {folder: channel_names(describe(folder)) for folder in {match[1] for match in cases.values()}}
+    described = {folder: describe(folder) for folder in {match[1] for match in cases.values()}}
+    channels = {folder: channel_names(description) for folder, description in described.items()}
+    structures = {folder: _label_names(description) for folder, description in described.items()}
     # Images named just as their labels are have no channel numbers, though their own numbers may look like them.
     stems = Counter((match[1], match[3].lower(), stem_of(match[4])) for match in cases.values())
     labelled = {(m[1], m[3].lower(), stem_of(m[4])) for m in cases.values() if m[2].lower() == "labels"}
@@ -107,5 +115,6 @@ def _nnunet(cases: dict[str, re.Match[str]], describe: Callable[[str], Any]) -> 
         else:
             # Numbering may start again in each set, so one name in two sets need not be one person.
             patient, study = split_study(case if where == min(sets[case]) else f"{where}/{case}")
-        places[path] = Place("nnU-Net", patient, study, claimed)
+        is_label = cases[path][2].lower() == "labels"
+        places[path] = Place("nnU-Net", patient, study, claimed, structures[cases[path][1]] if is_label else ())
     return places

@@ -23,6 +23,7 @@ class Place(NamedTuple):
     patient: str
     study: str
     claimed: str | None
+    structures: tuple[str, ...] = ()
 
 
 class _File(NamedTuple):

@@ -38,10 +38,12 @@ UNITS = _words(
 #: AutoPET's and nnU-Net's names for their lesion masks, which others use for any segmentation.
 SEGMENTATIONS = _words("seg segmentation labelstr labelsts labelsva labelsval")
 #: These count inside a longer word, and the radiotherapy volumes at the start of one.
-LESION_STEMS = ("lesion", "tumor", "tumour")
+LESION_STEMS = ("lesion", "tumor", "tumour", "metasta")
 TARGET_VOLUMES = ("gtv", "ctv", "ptv", "mtv")
 _LESION_MASKS = _words("lesion lesions gtv gtvp gtvn gtvt")
 LESIONS = _LESION_MASKS | {*LESION_STEMS, *TARGET_VOLUMES, "met", "mets"}
+#: These mark a lesion as the name of a label. In a file's name they may only be the collection's.
+DISEASE = re.compile(r"cancer|(?<!zyg)oma$|nodule|node|mass$|primary|edema|necrosis|cyst")
 #: One of these in a name says that the file is a mask.
 MASKS = (
     SEGMENTATIONS

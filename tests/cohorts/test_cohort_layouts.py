@@ -235,13 +235,30 @@ def test_a_mask_keeps_its_structures_name_but_never_a_patients(tmp_path, make, r
     ("kind", "paths"),
     [
         ("lesions", "SEG wholebody_seg skin_lesion GTVp PTV70 bonemets_MTV liverTumor CHUM-001/CHUM-001 lesions/a"),
-        ("lesions", "labelsTr/liver labelsVa/a labelsTr/psma_0198face94fbb95f_2020-05-09"),
+        ("lesions", "bone_metastases labelsTr/liver labelsVa/a labelsTr/psma_0198face94fbb95f_2020-05-09"),
         ("anatomy", "skull p01_teeth_seg eye1 lesions/mandible masseter_left vertebrae_C1"),
         (None, "mask larynx_12 p01_lung_mask lymph_nodes Anna/Anna tongue_roi oropharynx_gt parotid_mask"),
     ],
 )
 def test_what_a_masks_name_says(kind, paths):
     assert {path: marks(f"{path}.nii.gz") for path in paths.split()} == dict.fromkeys(paths.split(), kind)
+
+
+@pytest.mark.parametrize(
+    ("case", "labels", "kind"),
+    [
+        ("a", {"background": 0, "Nose": 1, "Cochlea_L": 2}, "anatomy"),
+        ("a", {"0": "background", "1": "Eye_L"}, "anatomy"),
+        ("a", {"background": 0, "lips": 1, "GTVp": 2}, "lesions"),
+        ("skin_01", {"background": 0, "skin melanoma": [1, 2]}, "lesions"),
+        ("a", {"background": 0, "foreground": 1}, "lesions"),
+        ("a", ["nose"], "lesions"),
+    ],
+)
+def test_dataset_json_says_what_a_label_marks(tmp_path, make, case, labels, kind):
+    files = {f"imagesTr/{case}_0000.nii": b"", f"labelsTr/{case}.nii": b"", "dataset.json": {"labels": labels}}
+    image, label = find_cohort(make(tmp_path, files)).scans
+    assert (image.structures, marks(label.path, label.structures)) == ((), kind)
 
 
 def test_images_folder_as_the_cohort(tmp_path, make, release):
