@@ -20,7 +20,7 @@ def _chosen(section: Any, options: dict[str, Any]) -> Any:
     return choose(section, **{name: options[name] for name in section.model_fields})
 
 
-Ratings = Annotated[str, typer.Argument(help="A CSV or Excel table, long or wide.", show_default=False)]
+Ratings = Annotated[str, typer.Argument(help="A CSV or Excel table of ratings.", show_default=False)]
 Out = Annotated[str, typer.Option(help="Folder for the report and tables.", metavar="DIR")]
 Scale = Annotated[str | None, _option("Lowest and highest rating.", "1-9")]
 Sheet = Annotated[str | None, _option("The Excel sheet to read, if several hold ratings.")]

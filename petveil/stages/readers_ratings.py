@@ -92,10 +92,16 @@ def _load(source: Any, table: RatingTable) -> tuple[Ratings, Location | None]:
     path = locate(source) if isinstance(source, str | os.PathLike | UPath) else None
     if path and path.suffix.lower() == ".toml":
         raise PetveilError(f"{path}: is a study file; give the table that `petveil readers export` writes from it")
+    if not path and not hasattr(source, "columns"):
+        raise PetveilError(f"ratings are a path or a pandas DataFrame, not a {type(source).__name__}")
     ratings = read_ratings(path, table) if path else frame_ratings(source, table)
-    ignored = [f"Columns not read as ratings: {', '.join(ratings.ignored)}."] if ratings.ignored else []
-    for note in ratings.notes + ignored:
-        print(note, file=sys.stderr)
+    # These quote the table, so they stay out of the report.
+    lines = [f"Columns not read as ratings: {', '.join(ratings.ignored)}."] if ratings.ignored else []
+    if ratings.columns_are != "attributes":
+        read = ratings.readers if ratings.columns_are == "readers" else ratings.items["item"]
+        lines.append(f"Columns read as {ratings.columns_are}: {', '.join(read)}.")
+    for line in ratings.notes + lines:
+        print(line, file=sys.stderr)
     return ratings, path
 
 

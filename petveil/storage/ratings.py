@@ -1,7 +1,9 @@
-"""Read a long or wide table of ratings."""
+"""Read a table of ratings, in any of its forms."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -11,37 +13,57 @@ from petveil.errors import PetveilError
 from petveil.pipeline.readers.ratings import Columns, Ratings
 from petveil.settings_readers import MOST_READERS, PAPER_SCALE, RatingTable
 from petveil.storage.files import Location
+from petveil.storage.rating_cells import column_ratings, parse_seconds
 from petveil.storage.ratings_layout import (
     FORMS,
-    MISSING,
-    OVERALL,
     Layout,
     find_layout,
+    find_overall,
     is_bare_header,
+    is_form_header,
     is_header,
-    number,
 )
-from petveil.storage.tables import NO_NAME, NoHeaderError, Table, cell_text, normalise, read_table, tabulate, tidy_name
+from petveil.storage.tables import (
+    NO_NAME,
+    ROUNDED,
+    NoHeaderError,
+    Table,
+    cell_text,
+    normalise,
+    read_table,
+    tabulate,
+    tidy_name,
+)
 
 MOST_ATTRIBUTES = 50
 MOST_CELLS = 10**8  # attributes × readers × items, rated or not
 SUMMARY_ROW = re.compile(r"(grand )?(totals?|sum|mean|average|median):?", re.IGNORECASE)
+SECOND_READING = re.compile(
+    r"session|round|repe[at]|replicat|reading|trial|date|time(?!_?point)|note|comment|confidence"
+)
 
 
 def read_ratings(path: Location, settings: RatingTable) -> Ratings:
     try:
-        table = read_table(path, is_header=_is_any_header, sheet=settings.sheet)
+        with suppress(NoHeaderError):
+            return _parse(read_table(path, is_header=_is_any_header, sheet=settings.sheet), settings, str(path))
+        return _parse(read_table(path, is_header=is_form_header, sheet=settings.sheet), settings, str(path))
     except NoHeaderError as error:
         raise PetveilError(f"{error}; {FORMS}") from None
-    return _parse(table, settings, str(path))
 
 
 def frame_ratings(frame: Any, settings: RatingTable) -> Ratings:
     """From a pandas DataFrame, read as the file that it would save. Its header is line 1."""
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    rows = [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
-    if not _is_any_header([normalise(str(name)) for name in rows[0]]):
-        rows = [[line or "item", *row] for line, row in enumerate(rows)]
+    has_row_names = any(frame.index.names) or frame.index.inferred_type == "string"
+    frame = frame.reset_index(drop=not has_row_names, col_level=-1)
+    titles = list(map(cell_text, frame.columns.get_level_values(-1)))
+    rows = [titles, *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
+    names = list(map(normalise, titles))
+    if not (is_header(names) or is_form_header(names)):
+        if has_row_names:
+            titles[0] = "item"
+        elif not is_bare_header(names):
+            rows = [[line or "item", *row] for line, row in enumerate(rows)]
     numbered = ((line, list(map(cell_text, row))) for line, row in enumerate(rows, 1))
     return _parse(tabulate(numbered, is_header=bool, source="the data frame"), settings, "the data frame")
 
@@ -56,7 +78,7 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
     scale = settings.scale or PAPER_SCALE
     layout = find_layout(table, scale, settings.ignore, source)
     notes: list[str] = []
-    values = np.array([_ratings(table, column, scale, source) for column in layout.values])
+    values = np.array([column_ratings(table, column, scale, source) for column in layout.values])
     rated = ~np.isnan(values).all(axis=0)
     if not rated.any():
         raise PetveilError(f"{source}: every rating is empty")
@@ -73,7 +95,7 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
         readers, (reader,) = _names(table, [layout.reader], source, notes)
     if layout.attribute is not None:
         attributes, (attribute,) = _names(table, [layout.attribute], source, notes)
-    elif layout.reader is None:
+    elif layout.columns_are != "attributes":
         attributes, attribute = ["rating"], np.zeros((), int)
     else:
         attributes, attribute = [table.columns[column] for column in layout.values], by_column
@@ -87,6 +109,7 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
         raise PetveilError(f"{source}: items have several rows, but no column is named reader; {FORMS}")
 
     if repeats.any():
+        _check_repeats(table, layout, source)
         notes.append(
             f"Where a reader rated an item again, the first rating counts; {repeats.sum():,} later ones do not."
         )
@@ -95,7 +118,6 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
     counts = (~np.isnan(scores)).any(axis=0).sum(axis=1)
     if strays := int((counts * 10 <= np.median(counts)).sum()):
         notes.append(f"Readers with under a tenth of the usual ratings: {strays}. Is a name misspelt?")
-    overall = [name for name in attributes if re.fullmatch(OVERALL, normalise(name))]
     return Ratings(
         scale=scale,
         attributes=attributes,
@@ -103,11 +125,12 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
         items=items,
         scores=scores,
         images=images,
-        overall=next(iter(overall), attributes[0] if len(attributes) == 1 else None),
+        overall=find_overall(attributes),
         repeats=repeats,
-        seconds=_seconds(table),
+        seconds=_seconds(table, layout),
         notes=notes,
         ignored=[table.titles[column] or f"column {column + 1}" for column in layout.ignored],
+        columns_are=layout.columns_are,
     )
 
 
@@ -128,6 +151,25 @@ def _first_ratings(
     return scores, totals.reshape(shape[:2]) - (~np.isnan(scores)).sum(axis=2)
 
 
+def _check_repeats(table: Table, layout: Layout, source: str) -> None:
+    """Rows are no second readings if a column such as `modality` splits the items, in one way for all readers."""
+
+    def distinct(*columns: int | None) -> int:
+        return len({tuple(cells[at] for at in columns if at is not None) for _, cells in table.rows})
+
+    what = (layout.attribute, *layout.item)
+    unsplit = distinct(layout.reader, *what)
+    if len(table.rows) < 1.5 * unsplit:
+        return
+    for column in (at for at in layout.ignored if table.columns[at] and not SECOND_READING.search(table.columns[at])):
+        parts_for_one = distinct(layout.reader, *what, column) / unsplit
+        if parts_for_one >= 1.5 and distinct(*what, column) / distinct(*what) <= 1.2 * parts_for_one:
+            raise PetveilError(
+                f"{source}: an item has a row for each {table.titles[column]}; rename that column attribute, join it "
+                f"to the item's name, or --ignore {table.columns[column]} to keep only each reader's first rating"
+            )
+
+
 def _check_size(shape: tuple[int, int, int], source: str) -> None:
     limits = {
         "attributes": (shape[0], MOST_ATTRIBUTES),
@@ -139,24 +181,13 @@ def _check_size(shape: tuple[int, int, int], source: str) -> None:
             raise PetveilError(f"{source}: {what} come to {count:,}; {most:,} is the most")
 
 
-def _ratings(table: Table, column: int, scale: tuple[int, int], source: str) -> np.ndarray:
-    meanings: dict[str, float] = {}
-    for line, cells in table.rows:
-        if (cell := cells[column]) not in meanings:
-            value = np.nan if cell.lower() in MISSING else number(cell)
-            if value is None or not (np.isnan(value) or (scale[0] <= value <= scale[1] and value.is_integer())):
-                raise PetveilError(
-                    f"{source}, line {line}: {table.titles[column]} is {cell[:40]!r}, but a rating is a whole number "
-                    f"from {scale[0]} to {scale[1]}; correct the row, give the right --scale, or --ignore the column"
-                )
-            meanings[cell] = value
-    return np.array([meanings[cells[column]] for _, cells in table.rows], np.float32)
-
-
 def _items(
     table: Table, layout: Layout, source: str, notes: list[str]
 ) -> tuple[Columns, np.ndarray, np.ndarray | None]:
     """The items' names, each row's item, and each item's two images. A pair is the same in either order."""
+    if layout.columns_are == "items":
+        found, item = _encode([table.titles[column] for column in layout.values])
+        return {"item": np.array(found, object)}, item[:, None], None
     if not layout.item:
         return {"item": np.array([line for line, _ in table.rows])}, np.arange(len(table.rows)), None
     found, codes = _names(table, layout.item, source, notes)
@@ -174,14 +205,20 @@ def _names(table: Table, columns: list[int], source: str, notes: list[str]) -> t
     spellings = dict.fromkeys(typed)
     for name in spellings:
         if NO_NAME.fullmatch(name) or SUMMARY_ROW.fullmatch(name):
-            column, row = divmod(typed.index(name), len(table.rows))
             cause = f"is {repr(name) if name else 'empty'}; name it, or remove the row if it is a summary"
-            raise PetveilError(f"{source}, line {table.rows[row][0]}: {table.titles[columns[column]]} {cause}")
+        elif ROUNDED.fullmatch(name):
+            cause = f"is {name}, a long number that a spreadsheet has rounded; export the column again as text"
+        else:
+            continue
+        column, row = divmod(typed.index(name), len(table.rows))
+        raise PetveilError(f"{source}, line {table.rows[row][0]}: {table.titles[columns[column]]} {cause}")
     names, codes = _encode(typed)
     if merged := len(spellings) - len(names):
         notes.append(
             f"Names that differ only in how they are typed, such as in case, count as one; {merged:,} were merged."
         )
+    if twins := len(names) - len({name.lstrip("0") for name in names}):
+        notes.append(f"Names that differ only in leading zeros stay apart: {twins:,}. Did a spreadsheet drop some?")
     return names, codes.reshape(len(columns), -1)
 
 
@@ -198,9 +235,7 @@ def _natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
 
 
-def _seconds(table: Table) -> np.ndarray:
-    if "seconds" not in table.columns:
-        return np.empty(0)
-    column = table.columns.index("seconds")
-    timings = np.array([number(cells[column]) for _, cells in table.rows], float)
-    return timings[np.isfinite(timings) & (timings > 0)]
+def _seconds(table: Table, layout: Layout) -> Callable[[], np.ndarray]:
+    if (column := layout.seconds) is None:
+        return partial(parse_seconds, [], [])
+    return partial(parse_seconds, [line for line, _ in table.rows], [cells[column] for _, cells in table.rows])

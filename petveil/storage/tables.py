@@ -21,8 +21,10 @@ HEADER_WITHIN = 50  # filled rows
 SEPARATORS = (",", ";", "\t", "|")
 #: What spreadsheets and data frames leave where a name is missing.
 NO_NAME = re.compile(r"|[-–.?]|[nN]/[aA]|nan|NaN|null|NULL|#N/A|#[A-Z/0]+[!?]")
+#: A long number that a spreadsheet has rounded, which may stand for several names.
+ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+[1-9]\d")
 _INVISIBLE = re.compile("[\0\u200b\u200e\u200f\ufeff]")
-_WHOLE_NUMBER = re.compile(r"\d{1,15}[.,]0+|\d([.,]\d+)?[eE]\+?0?\d")
+_WHOLE_NUMBER = re.compile(r"(?!\d{1,3}[.,]000$)\d{1,15}[.,]0+|\d([.,]\d+[eE]\+?|[eE]\+)0?\d")
 
 Row = tuple[int, list[str]]
 HeaderTest = Callable[[list[str]], bool]
@@ -89,7 +91,7 @@ def normalise(name: str) -> str:
 
 
 def tidy_name(name: str) -> str:
-    """Undo what typing and spreadsheets do to a name. 1.10 and 1.1 may be two names, but 1.0 and 1E+00 are 1."""
+    """Undo what typing and spreadsheets do to a name. 1.0 and 1E+00 are 1; but 1.10 is not 1.1, nor 1,000 1."""
     name = " ".join(_INVISIBLE.sub("", normalize("NFKC", name)).split()).rstrip(".").removesuffix(" 00:00:00")
     return cell_text(float(name.replace(",", "."))) if _WHOLE_NUMBER.fullmatch(name) else name
 

@@ -67,6 +67,7 @@ class Plan:
 
 def plan(ratings: Ratings, attribute: str, settings: Planning) -> Plan:
     pilot, names = _select(ratings, attribute)
+    pace = _pace(ratings, settings) if settings.images else None
     random = np.random.default_rng(settings.seed)
     fit = fit_pilot(pilot, random)
     pairs = settings.pairs or pilot.scores.shape[1]
@@ -96,7 +97,7 @@ def plan(ratings: Ratings, attribute: str, settings: Planning) -> Plan:
         chains_agree=fit.chains_agree(),
         level_shares=np.vstack([levels / levels.sum(), np.quantile(shares, QUANTILES, axis=0)]),
         paper=paper_answer(pilot, simulated, settings),
-        database=_size_database(fit, pilot, needed, ratings.seconds, settings, random),
+        database=_size_database(fit, pilot, needed, pace, settings, random),
     )
 
 
@@ -133,20 +134,28 @@ def _with_interval(name: str, draws: np.ndarray) -> Columns:
 
 
 def _size_database(
-    fit: Fit, pilot: Pilot, panel: Needed, timings: np.ndarray, settings: Planning, random: np.random.Generator
+    fit: Fit,
+    pilot: Pilot,
+    panel: Needed,
+    pace: tuple[float, str] | None,
+    settings: Planning,
+    random: np.random.Generator,
 ) -> Database | None:
-    if settings.images is None:
+    if settings.images is None or pace is None:
         return None
     pairs = settings.images * (settings.images - 1) // 2
     simulated = min(pairs, MOST_PAIRS)
     pool = settings.pool or min(settings.max_readers, max(USUAL_POOL, ceil(1.5 * (panel.high or settings.max_readers))))
     design = Design(simulated, None if pilot.images is None else all_pairs(simulated), pool, rotate=True)
     per_pair, _ = readers_needed(fit, design, pilot.scale, settings, random)
+    return Database(settings.images, pairs, pool, per_pair, *pace)
+
+
+def _pace(ratings: Ratings, settings: Planning) -> tuple[float, str]:
+    """Seconds for one pair, and where the figure comes from."""
     if settings.seconds is not None:
-        seconds, source = settings.seconds, "as given"
-    elif len(timings):
-        # A pair left on screen over lunch is not reading time.
-        seconds, source = float(np.minimum(timings, 5 * np.median(timings)).mean()), "as timed in the pilot"
-    else:
-        seconds, source = ASSUMED_SECONDS, "assumed"
-    return Database(settings.images, pairs, pool, per_pair, seconds, source)
+        return settings.seconds, "as given"
+    if not len(timings := ratings.seconds()):
+        return ASSUMED_SECONDS, "assumed"
+    # A pair left on screen over lunch is not reading time.
+    return float(np.minimum(timings, 5 * np.median(timings)).mean()), "as timed in the pilot"

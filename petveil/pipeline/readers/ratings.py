@@ -1,14 +1,15 @@
 """A study's ratings as arrays."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 # A table, as equally long columns by name.
 Columns = dict[str, np.ndarray]
+ColumnsAre = Literal["attributes", "readers", "items"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,9 @@ class Ratings:
 
     `images` gives the numbers of each item's two images, where the table names them. `overall` is the attribute
     that the others may explain. `repeats` is (attribute, reader): the ratings left out, as not an item's first.
-    `notes` say how the table was read, and quote nothing from it; `ignored` names the columns that were not read.
+    `seconds` reads the times taken when called, so that a bad one stops only a command that needs them.
+    `notes` say how the table was read, and quote nothing from it; `ignored` names the columns that were not read,
+    and `columns_are` says what the others stand for.
     """
 
     scale: tuple[int, int]
@@ -28,9 +31,10 @@ class Ratings:
     images: np.ndarray | None
     overall: str | None
     repeats: np.ndarray
-    seconds: np.ndarray
+    seconds: Callable[[], np.ndarray]
     notes: list[str]
     ignored: list[str]
+    columns_are: ColumnsAre
 
     @property
     def labels(self) -> dict[str, str]:
