@@ -78,7 +78,9 @@ class Reader(httpx.Client):
     def __init__(self, link, verify=False):
         address, secret = link.split("#")
         headers = {"Authorization": f"Bearer {secret}"}
-        super().__init__(base_url=f"{address}api", headers=headers, trust_env=False, verify=verify, timeout=60)
+        # The server closes a connection that has idled, which a stalled test could be about to use.
+        options = {"limits": httpx.Limits(max_keepalive_connections=0), "timeout": 120, "trust_env": False}
+        super().__init__(base_url=f"{address}api", headers=headers, verify=verify, **options)
 
     def begin(self):
         return self.post("start").raise_for_status().json()

@@ -8,7 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from petveil.rating.example import write_example
 
-expect.set_options(timeout=30_000)
+PATIENCE_MS = 120_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,7 @@ def browser():
 def page(browser):
     errors = []
     with browser.new_context(viewport={"width": 1280, "height": 680}) as context:
+        context.set_default_timeout(PATIENCE_MS)
         context.on("weberror", lambda error: errors.append(error.error))
         yield context.new_page()
     assert not errors

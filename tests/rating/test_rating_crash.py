@@ -2,6 +2,7 @@ import random
 import re
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ READERS, PAIRS = 20, 28
 def test_twenty_readers_and_three_kills_lose_and_double_nothing(bench, connect):
     bench.write(images=8, readers=READERS)
     servers, printed, acknowledged, retries = [], [], [], []
+    last_kill = threading.Event()
 
     def start(port):
         program = "from petveil.cli import main; main()"
@@ -39,10 +41,16 @@ def test_twenty_readers_and_three_kills_lose_and_double_nothing(bench, connect):
     def read(name, reader):
         chance, turn = random.Random(name), persist(reader.begin)
         while turn["ticket"]:
+            if turn["rated"] == PAIRS - 1:  # or a slow main thread would kill only servers that have no work left
+                last_kill.wait()
             rim, overall = chance.randint(1, 9), chance.randint(1, 9)
             answer = persist(reader.answer, turn, rim=rim, overall=overall).raise_for_status()
             acknowledged.append((name, *reader.seen(turn), str(rim), str(overall), str(turn["rated"] + 1)))
             turn = answer.json()
+
+    def wait_for(enough, events):
+        while len(events) < enough and not any(reader.done() for reader in readers):
+            time.sleep(0.002)
 
     def stored():
         return [tuple(row.values())[:6] for row in bench.rows()]
@@ -53,15 +61,18 @@ def test_twenty_readers_and_three_kills_lose_and_double_nothing(bench, connect):
             links = records.links(bench.file)
             readers = [pool.submit(read, name, connect(link)) for name, link in links.items()]
             for quarter in (1, 2, 3):
-                while len(acknowledged) < READERS * PAIRS * quarter / 4 and not all(r.done() for r in readers):
-                    time.sleep(0.002)
+                wait_for(READERS * PAIRS * quarter / 4, acknowledged)
                 servers[-1].kill()
                 printed.append(servers[-1].communicate()[0])
                 assert set(acknowledged) <= set(stored())
+                if quarter == 3:
+                    last_kill.set()
+                    wait_for(1, retries)
                 start(port)
             for reader in readers:
                 reader.result()
         finally:
+            last_kill.set()
             last = servers[-1]
             servers.clear()
             last.terminate()
