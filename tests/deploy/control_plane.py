@@ -52,7 +52,7 @@ class Namespace:
         return {item["metadata"]["name"]: item for item in self.get(kind)}
 
     def pods(self, count):
-        return wait_until(lambda: len(pods := self.get("pods")) == count and pods, 60, f"{count} pods to be admitted")
+        return wait_until(lambda: len(pods := self.get("pods")) == count and pods, what=f"{count} pods to be admitted")
 
 
 def restricted_namespace(environment):

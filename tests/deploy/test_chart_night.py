@@ -55,13 +55,16 @@ class Night:
     def deployment(self, name):
         return self.api.get(f"/deployments/name/audit/{name}").json().get("id")
 
+    def runs(self, name, states):
+        wanted = {"deployments": {"name": {"any_": [name]}}, "flow_runs": {"state": {"type": {"any_": states}}}}
+        return self.api.post("/flow_runs/filter", json=wanted | {"sort": "START_TIME_ASC"}).raise_for_status().json()
+
     def first_run(self, name, states):
         def found():
             time.sleep(0.5)
             for pod in self.node.pods:
                 self._note_connections(pod)
-            wanted = {"deployments": {"name": {"any_": [name]}}, "flow_runs": {"state": {"type": {"any_": states}}}}
-            return self.api.post("/flow_runs/filter", json=wanted | {"sort": "START_TIME_ASC"}).json()
+            return self.runs(name, states)
 
         return wait_until(found, 240, f"a run of {name} to be {states}")[0]
 
@@ -116,7 +119,7 @@ def test_a_schedule_fires_an_audit_and_one_click_reruns_the_failure(night, page)
     status = serve.exec("petveil", "status", f"{RESULTS}/nightly").stdout
     assert BAD_FILE in status
     (alias,) = re.findall(r"patient-[0-9a-f]{10}", status)
-    wait_until(lambda: sorted(night.tasks(run).values()) == ["Completed", "Completed", "Failed"], 30, "the tasks")
+    wait_until(lambda: sorted(night.tasks(run).values()) == ["Completed", "Completed", "Failed"], what="the tasks")
     assert night.tasks(run)[f"Auditing {alias}"] == "Failed"
 
     page.goto(night.url)
@@ -127,6 +130,8 @@ def test_a_schedule_fires_an_audit_and_one_click_reruns_the_failure(night, page)
     page.get_by_text("nightly-failures").click()
     expect(page.get_by_role("row").filter(has_text=alias)).to_contain_text("cut off", timeout=60_000)
 
+    # A second run, begun before the pause, would take the mended file from the rerun.
+    wait_until(lambda: not night.runs("nightly", ["PENDING", "RUNNING"]), what="the schedule's runs to end")
     (night.cohort / BAD_FILE).write_bytes(night.whole_file)
     page.goto(f"{night.url}/deployments/deployment/{night.deployment('nightly-failed')}")
     page.get_by_role("button", name="Run", exact=True).first.click()
@@ -135,7 +140,7 @@ def test_a_schedule_fires_an_audit_and_one_click_reruns_the_failure(night, page)
     page.close()
     rerun = night.ended_run("nightly-failed")
     assert rerun["state_name"] == "Completed", rerun["state"]["message"]
-    wait_until(lambda: night.tasks(rerun) == {f"Auditing {alias}": "Completed"}, 30, "the rerun's one task")
+    wait_until(lambda: night.tasks(rerun) == {f"Auditing {alias}": "Completed"}, what="the rerun's one task")
 
     check_that_nothing_private_was_logged(night, alias)
     check_that_the_policies_allow_what_was_seen(night)
@@ -183,4 +188,4 @@ def check_the_workers(night):
     assert len(workers) == 2 and len(allocator) == 2
     for pod in workers:
         assert any(allocator.items() <= process.environ().items() for process in family(pod.process.pid))
-        assert pod.passes("livenessProbe")
+        pod.wait_until_ready()

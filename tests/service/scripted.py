@@ -19,6 +19,8 @@ def act(tries, *script):
         os.kill(os.getpid(), signal.SIGKILL)
     if step in ("hang", "dawdle"):
         time.sleep(600 if step == "hang" else 2)
+    while step == "wait" and not tries.with_name("go").exists():
+        time.sleep(0.05)
     if step == "freeze":
         ctypes.PyDLL(None).sleep(600)  # holds the interpreter's lock, as compiled code may
     errors = {

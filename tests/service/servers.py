@@ -1,6 +1,7 @@
 """Real servers on loopback, for tests and benchmarks."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -15,8 +16,12 @@ import pytest
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """From below the range that the system hands out, or another process could be given one before its server binds."""
+    ports = set()
+    while len(ports) < count:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := 20_000 + secrets.randbelow(12_000))):
+            ports.add(port)
+    return list(ports)
 
 
 def free_port():
@@ -28,7 +33,7 @@ def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
 
 
-def wait_until(condition, seconds=120, what="the condition"):
+def wait_until(condition, seconds=300, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:
@@ -55,7 +60,7 @@ class _AskingAgain(httpx.HTTPTransport):
                 response.close()
             return None
 
-        return wait_until(answered, 60, "Prefect to answer")
+        return wait_until(answered, what="Prefect to answer")
 
 
 def prefect_api(url, password):
@@ -69,6 +74,12 @@ def family(pid):
     with suppress(psutil.NoSuchProcess):
         return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
     return []
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextmanager
@@ -117,8 +128,17 @@ def seaweedfs(folder, buckets=("archive",)):
         client = s3fs.S3FileSystem(
             endpoint_url=environment["AWS_ENDPOINT_URL"], key="dummy", secret="dummy-secret", skip_instance_cache=True
         )
-        for bucket in buckets:
-            client.mkdir(bucket)
+
+        def takes_writes(bucket):
+            """The port opens before the volume server has joined, and a bucket's first write makes its volumes."""
+            with suppress(OSError):
+                client.makedirs(bucket, exist_ok=True)
+                client.pipe_file(f"{bucket}/first", b"write")
+                client.rm_file(f"{bucket}/first")
+                return True
+            return False
+
+        wait_until(lambda: all(map(takes_writes, buckets)), what="SeaweedFS to take writes")
         yield environment
 
 

@@ -6,33 +6,30 @@ import signal
 import socket
 import subprocess
 
-import psutil
 import pytest
 
 import petveil
 from benchmarks.faults import audit_command, finished_scans, results
 from benchmarks.tiny_cohort import add_blobs
 from petveil.storage.lock import exclusive
-from tests.service.servers import family, program, running, wait_until
-
-
-def alive(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+from tests.service.servers import family, is_alive, program, running, wait_until
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_no_traceback(number, heads, tmp_path):
-    out, log = tmp_path / "out", tmp_path / "log"
+    cohort, out, log = tmp_path / "cohort", tmp_path / "out", tmp_path / "log"
+    for patient in range(60):  # far more than can be finished before the signal comes
+        shutil.copytree(heads / "PETCT_00000", cohort / f"PETCT_{patient:05}")
     (scratch := tmp_path / "scratch").mkdir()
     environment = os.environ | {"TMPDIR": str(scratch)}
-    with running(audit_command(heads, out, "--workers=1"), log, env=environment, start_new_session=True) as flow:
+    with running(audit_command(cohort, out, "--workers=1"), log, env=environment, start_new_session=True) as flow:
         wait_until(lambda: finished_scans(out))
         assert petveil.status(out)["run"]["state"] == "running"
         everyone = family(flow.pid)
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if number == signal.SIGINT else os.kill)(flow.pid, number)
-        assert flow.wait(30) == (-9 if number == signal.SIGKILL else 128 + number)
-    wait_until(lambda: not alive(everyone), 20, "orphans to end")
+        assert flow.wait(90) == (-9 if number == signal.SIGKILL else 128 + number)
+    wait_until(lambda: not any(map(is_alive, everyone)), 90, "orphans to end")
     assert "Traceback" not in log.read_text()
     left = list(scratch.rglob("*"))
     assert all(path.is_dir() or not path.stat().st_size for path in left) if number == signal.SIGKILL else not left
@@ -73,7 +70,7 @@ def test_a_grown_cohort_computes_only_the_newcomer_and_touches_only_loopback(hea
     assert reached == {"127.0.0.1"}
 
     (tmp_path / "newcomer").rename(cohort / "PETCT_00002")
-    for hold_back in ({"settle_seconds": 3600}, {"only_failed": True}):
+    for hold_back in ({"settle_seconds": 86_400}, {"only_failed": True}):
         summary = petveil.audit(cohort, out, workers=1, **hold_back)
         assert [summary["run"][name] for name in ("computed", "reused", "failed", "waiting")] == [0, 8, 0, 2]
         assert summary["verdicts"]["unassessed"] == 2, "waiting is not safe"

@@ -69,6 +69,7 @@ def test_a_paused_holder_is_outwaited_and_then_writes_nothing(bucket, monkeypatc
             with pytest.raises(PetveilError, match="another has taken it"):
                 harm()
     assert (bucket / "result" / "kept").exists() and not (bucket / "late").exists()
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 600)  # nothing renews the new lease
     assert is_held(bucket), "the old holder must not free the new one's lease"
 
 

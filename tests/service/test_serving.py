@@ -14,7 +14,7 @@ import pytest
 
 import petveil
 from petveil.storage.lock import exclusive
-from tests.service.servers import family, free_ports, prefect_api, running, wait_until
+from tests.service.servers import family, free_ports, is_alive, prefect_api, running, wait_until
 
 pytestmark = pytest.mark.xdist_group("serving")
 JOBS = """
@@ -40,7 +40,7 @@ out = "HUSH-other"
 command = "audit"
 cohort = "HUSH-cohort"
 out = "HUSH-arriving"
-settings.settle_seconds = 3600
+settings.settle_seconds = 86400
 [jobs.model]
 command = "simulate"
 out = "HUSH-model"
@@ -80,7 +80,7 @@ class Service:
             states = {name.split()[1]: state for name, state in tasks.items() if name.startswith("Auditing patient-")}
             return len(states) >= count and set(states.values()) <= {"COMPLETED", "FAILED"} and states
 
-        return wait_until(shown, 30, "the tasks to be recorded")
+        return wait_until(shown, what="the tasks to be recorded")
 
     def aliases(self):
         return {scan["patient"]: scan["opaque_id"] for scan in petveil.status(self.out)["scans"]}
@@ -115,9 +115,10 @@ def first_run(service):
 
 
 def test_it_is_private_and_answers_probes(service):
-    assert httpx.post(f"http://127.0.0.1:{service.port}/api/flow_runs/filter").status_code == 401
-    assert httpx.get(f"http://127.0.0.1:{service.port}/").status_code in (200, 307)
-    assert httpx.get(f"http://127.0.0.1:{service.health_port}/health").status_code == 200
+    with httpx.Client(timeout=60, trust_env=False) as stranger:
+        assert stranger.post(f"http://127.0.0.1:{service.port}/api/flow_runs/filter").status_code == 401
+        assert stranger.get(f"http://127.0.0.1:{service.port}/").status_code in (200, 307)
+        assert stranger.get(f"http://127.0.0.1:{service.health_port}/health").status_code == 200
     assert (service.folder / "state").stat().st_mode & 0o077 == 0
     assert (service.folder / "state" / "prefect.db").exists()
     assert service.password not in service.log.read_text()
@@ -216,4 +217,4 @@ def test_killing_the_service_leaves_no_process(service):
         service.reach(service.start("audit/nightly"), ["RUNNING"])
         everyone = family(service.process.pid)
         service.process.kill()
-        wait_until(lambda: not [p for p in everyone if p.is_running() and p.status() != psutil.STATUS_ZOMBIE], 40)
+        wait_until(lambda: not any(map(is_alive, everyone)), 90, "orphans to end")

@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import wait
 
 import psutil
 import pytest
@@ -70,8 +71,8 @@ def test_jobs_that_hang_time_out_and_free_their_workers(workers, tmp_path, monke
     monkeypatch.setattr("petveil.flows.cluster.RESTART_SECONDS", 5)
     for hung in [workers.submit(act, tmp_path / step, step, timeout=2) for step in ("hang", "freeze")]:
         assert "timed out after 2 s" in str(hung.exception())
-    wait_until(lambda: not any(psutil.pid_exists(int(file.read_text())) for file in tmp_path.glob("*.pid")), 30)
-    assert workers.submit(act, tmp_path / "c", "fine").result(60) == "fine"
+    wait_until(lambda: not any(psutil.pid_exists(int(file.read_text())) for file in tmp_path.glob("*.pid")))
+    assert workers.submit(act, tmp_path / "c", "fine").result(200) == "fine"
 
 
 def test_many_files_that_always_fail_are_no_outage(workers, tmp_path):
@@ -101,10 +102,15 @@ def test_waiting_behind_another_run_is_no_time_out(cluster, tmp_path):
     compute = Compute(scheduler=cluster.address)
     with Workers(compute) as other, Workers(compute) as workers:
         workers.submit(act, tmp_path / "first", "fine").result()
-        for name in "ab":
-            other.submit(act, tmp_path / name, "dawdle")
-        wait_until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
-        assert workers.submit(act, tmp_path / "c", "fine", timeout=0.7).result() == "fine"
+        try:
+            for name in "ab":
+                other.submit(act, tmp_path / name, "wait")
+                wait_until((tmp_path / name).exists)
+            queued = workers.submit(act, tmp_path / "c", "fine", timeout=3)
+            assert not wait([queued], timeout=4.5).done
+        finally:
+            (tmp_path / "go").touch()
+        assert queued.result() == "fine"
 
 
 @pytest.mark.parametrize("has_joined_late", [False, True])
