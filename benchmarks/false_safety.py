@@ -19,6 +19,8 @@ import numpy as np
 from benchmarks.measuring import petveil, read_rows
 from benchmarks.reposed import repose
 from petveil.pipeline.faces.sculpt import ANATOMY
+from petveil.pipeline.phantom import head
+from petveil.pipeline.phantom.canvas import Canvas
 from petveil.pipeline.phantom.study import Scene, distort, draw_study, random_scene
 from petveil.storage.phantom_cohort import save_volume
 
@@ -41,10 +43,11 @@ def sculpted(seed: int, number: int, scene: Scene) -> dict[str, Drawn]:
         nib.affines.apply_affine(pose, FEATURES * study.shape.stretch)
         for pose in (study.head_to_world, study.pet_head_to_world)
     )
-    brain = study.brain.astype("u1")
+    canvas = Canvas(study.affine[:3, 3], np.array(scene.spacing), study.pet.shape)
+    pet_brain = canvas.mask((head.brain(study.shape, scene.size), study.pet_head_to_world))
     return {
-        "CT": Drawn(study.ct, study.affine, ct, brain),
-        "PET": Drawn(study.pet, study.affine, pet, brain if scene.shared_pose else None),
+        "CT": Drawn(study.ct, study.affine, ct, study.brain.astype("u1")),
+        "PET": Drawn(study.pet, study.affine, pet, pet_brain.astype("u1")),
     }
 
 

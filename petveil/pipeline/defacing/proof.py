@@ -10,6 +10,8 @@ from petveil.pipeline.grid import transform
 
 FEWEST_RAYS = 60
 SAME_FRAME_MM = 2.5
+#: The brow lies this close to the spared braincase, so a face that has moved further needs a region of its own.
+MOST_MOVED_MM = 3.0
 MOST_UNDER_LESIONS = 0.25
 LESIONS_COVER = "the lesions of its study, which are kept, cover too much of the face"
 
@@ -34,10 +36,13 @@ def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
         return False
     # A round head slides along itself, so small gaps can still mean a large move. Fit that move.
     basis = np.hstack([motions(rays)[:, :6], np.ones((len(gaps), 1))])
-    weighted = basis.T / (1 + ((gaps - level) / 6) ** 2) ** 2
-    move = np.linalg.solve(weighted @ basis + 5 * np.eye(7), weighted @ (gaps * slant(rays)))
+    along_normals, misfit = gaps * slant(rays), gaps - level
+    for _ in range(4):  # the first round takes the rays that moved most for outliers, and finds half the move
+        weighted = basis.T / (1 + (misfit / 6) ** 2) ** 2
+        move = np.linalg.solve(weighted @ basis + 5 * np.eye(7), weighted @ along_normals)
+        misfit = along_normals - basis @ move
     face = feature_rays().points[::20] - CENTRE
-    return bool(np.linalg.norm(move[:3] + np.cross(move[3:6] / 100, face), axis=1).mean() < 2 * SAME_FRAME_MM)
+    return bool(np.linalg.norm(move[:3] + np.cross(move[3:6] / 100, face), axis=1).mean() < MOST_MOVED_MM)
 
 
 def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_mm: float) -> str | None:

@@ -114,7 +114,7 @@ def _brow_offset(skin: Skin, pose: np.ndarray) -> float:
     gaps = skin.probe(pose, rays)[0] - rays.radii
     seen = gaps[np.isfinite(gaps)]
     offset = float(np.clip(np.percentile(seen, 25), 0, 10)) if len(seen) > len(gaps) / 2 else 0.0
-    may_be_a_rest = offset > 2 and skin.thinnest_mm and not skin.is_bared
+    may_be_a_rest = offset > 2 and skin.shows_equipment and not skin.is_bared
     return _brow_offset(skin.bared(), pose) if may_be_a_rest else offset
 
 
