@@ -233,6 +233,20 @@ def test_a_face_is_found_however_hot_the_organs_are(contrast):
     assert miss_mm(look(pet, drawn.affine).head, drawn) < 8
 
 
+@pytest.mark.parametrize("kind", ["scatter", "no attenuation correction", "contour", "dose"])
+def test_a_face_is_found_in_other_images_of_a_head(kind):
+    drawn = study(top=100, bottom="below_chin", width=500, spacing=(3.0, 3.0, 3.0), props=())
+    body = ndimage.binary_fill_holes(drawn.ct > -500, np.ones((3, 3, 1)))
+    inside, outside = (ndimage.distance_transform_edt(side, 3) for side in (body, ~body))
+    image = {
+        "scatter": lambda: ndimage.gaussian_filter(0.6 * body + 0.35 * np.exp(-outside / 80), 1),
+        "no attenuation correction": lambda: 0.7 * body * np.exp(-inside / 20) + 0.12 * np.exp(-outside / 60),
+        "contour": lambda: body & (inside < 4),
+        "dose": lambda: body * (0.01 + 70 * (np.indices(body.shape)[2] < 8)),
+    }[kind]()
+    assert miss_mm(look(image, drawn.affine).head, drawn) < 8
+
+
 def test_an_upsampled_whole_number_pet_is_no_mask():
     drawn = study(spacing=(4.0, 4.0, 3.0))
     found = look((drawn.pet * 3000).round().repeat(3, 0).repeat(3, 1), drawn.affine @ np.diag([1 / 3, 1 / 3, 1, 1]))
@@ -255,6 +269,8 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         (lambda d: (d.ct[:, :, ::2], d.affine @ np.diag([1, 1, 1 / 3, 1])), "voxel size|too small"),
         (lambda d: (np.where(d.ct > 200, d.ct, -1000), d.affine), "no soft tissue"),
         (lambda d: (d.ct < -500, d.affine), "nearly all"),
+        (lambda d: (-d.ct, d.affine), "skin|inverted"),
+        (lambda d: (ndimage.distance_transform_edt(d.ct < -500), d.affine), "skin|inverted"),
         (lambda d: (np.full((50, 50, 50), np.nan), d.affine), "strange"),
     ],
     ids=[
@@ -263,6 +279,8 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         "a lost slice spacing",
         "bone alone",
         "an inverted mask",
+        "an inverted CT",
+        "a distance map",
         "all NaN",
     ],
 )

@@ -44,8 +44,7 @@ class Source:
         top = levels.tissue if sharp else levels.air + 2.5 * (levels.tissue - levels.air)
         detail = self.pooled(box, DETAIL_MM, (levels.air, top), levels.air)
         smooth = detail.smoothed((SHARP_MM if sharp else NOISY_MM) if sigma_mm is None else sigma_mm)
-        # Only in a CT: in an MR the scalp itself is a thin layer, over dark bone.
-        return Skin(smooth, levels.skin, thinnest_mm=6 if modality == "CT" else 0)
+        return Skin(smooth, levels.skin, shows_equipment=modality == "CT")
 
 
 class Glance:
@@ -106,8 +105,7 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
                 head, levels = found, other
     if doubt and not head:
         raise doubt
-    is_fitted = head and (head.outline.is_head or head.hints_at_face)
-    if not is_fitted and not scope.upright_only:
+    if not (head and head.is_fitted) and not scope.upright_only:
         if modality == "CT" and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):
             raise ScanError("it holds bone but next to no soft tissue, so it has no skin to judge by; look at it")
         _check_other_voxel_sizes(source, modality, levels, overview)

@@ -64,6 +64,11 @@ class Head:
         return bool(is_close and self.relief_in_view > 0.12 and self.likeness > needed)
 
     @property
+    def is_fitted(self) -> bool:
+        """Otherwise it is only the best guess in a scan that a witness says holds a head."""
+        return self.outline.is_head or self.hints_at_face
+
+    @property
     def merit(self) -> float:
         relief = max(self.likeness, 0) ** 2 * self.relief_in_view**0.25
         upright = self.pose[2, 2] / size_of(self.pose)
@@ -86,7 +91,7 @@ class Head:
     def is_plain(self) -> bool:
         """So good a fit that no other is worth trying. One that has swollen may be following a head rest."""
         is_snug = self.closeness > 0.85 and size_of(self.pose) < 1.06 * size_of(self.outline.pose)
-        return self.is_beyond_doubt and self.likeness > 0.7 and (is_snug or not self.skin.thinnest_mm)
+        return self.is_beyond_doubt and self.likeness > 0.7 and (is_snug or not self.skin.shows_equipment)
 
     def rivals(self, best: "Head") -> bool:
         """Whether this fit, somewhere else, could be the true one. A nape under its skull can pass for a brow."""
@@ -116,7 +121,7 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         if scope.upright_only or any(head.is_beyond_doubt for head in heads):
             break
     tried = [head for head in heads if not scope.cleared(head.pose)]
-    heads = [head for head in tried if head.outline.is_head or head.hints_at_face]
+    heads = [head for head in tried if head.is_fitted]
     needs_witness = not heads and not scope.upright_only
     if needs_witness and (ends_at_a_jaw(search.solid) or (modality == "CT" and holds_a_vault(overview))):
         if not tried:
@@ -125,20 +130,26 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
-    head = max(heads, key=lambda head: (head.shows_face, head.merit))
+    head = _best(heads)
     if head.outline.is_head and not head.is_plain:
-        # A full face can settle with the template's nose on its lip, or on its brow.
-        starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
-        moved = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
-        as_close = [other for other in moved if other.closeness > head.closeness - 0.02]
-        better = [other for other in as_close if other.merit > head.merit + CLEARLY_BETTER]
-        head = max([head, *better], key=lambda head: (head.shows_face, head.merit))
+        head = _best([head, *_better_when_slid(head, scope)])
     is_ambiguous = any(other.rivals(head) for other in heads)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
         level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
         head = _fit(replace(head.skin, level=float(level)), head.pose, head.outline)
     return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
+
+
+def _best(heads: list[Head]) -> Head:
+    return max(heads, key=lambda head: (head.shows_face, head.merit))
+
+
+def _better_when_slid(head: Head, scope: Scope) -> list[Head]:
+    """A full face can settle with the template's nose on its lip, or on its brow."""
+    starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
+    slid = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
+    return [one for one in slid if one.closeness > head.closeness - 0.02 and one.merit > head.merit + CLEARLY_BETTER]
 
 
 def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, tried: Sequence[Head]) -> list[Head]:
@@ -152,7 +163,7 @@ def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, trie
     for candidate in sorted(likely, key=lambda candidate: not candidate.is_head)[:most]:
         skin = read_skin(transform(candidate.pose, HEAD_BOX))
         heads.append(_fit(skin, candidate.pose, candidate))
-        if skin.thinnest_mm and candidate.is_head and not heads[-1].is_plain:
+        if skin.shows_equipment and candidate.is_head and not heads[-1].is_plain:
             bare = _fit(skin.bared(), candidate.pose, candidate)
             # Baring also trims the nose and lips, so it must earn its place.
             if bare.merit > heads[-1].merit + CLEARLY_BETTER:
@@ -196,6 +207,8 @@ def _check_enough_is_shown(overview: Grid, search: Search, modality: str) -> Non
             raise ScanError("it marks nearly all of its view, so what it leaves out could be a face; look at it")
     elif filled.sum() > 0.9 * np.count_nonzero(overview.values) and (modality == "CT" or filled.mean() > 0.5):
         raise ScanError("it shows next to no skin, so it may be a crop from inside a head; look at it")
+    elif modality != "CT" and filled[:, [0, 0, -1, -1], [0, -1, 0, -1]].mean() > 0.9:
+        raise ScanError("its background is as bright as a body, so its values may be inverted; look at it")
     elif filled.sum() * overview.lattice.voxel_ml < 100:
         raise ScanError("no body could be told from its background; look at it, and check its voxel size")
     if overview.lattice.extent.min() < SHORTEST_VIEW_MM:

@@ -71,7 +71,7 @@ def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
     """The likeliest levels, then any others that the values could mean.
 
     For PET and MR, soft tissue is the lower part of what stands clear of the background at the image's rim. That is
-    wrong where the background was masked out or is very noisy, so a lower and a higher start are tried too.
+    wrong where the background was masked out or is very noisy, so lower and higher starts are tried too.
     """
     if modality == "CT":
         lowest = float(overview.values.min())
@@ -95,10 +95,14 @@ def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
     found = [_settle(ordered, zero, clear if clear - zero < 0.7 * (bright - zero) else faint)]  # a crop's rim is tissue
     # Some tracers leave soft tissue a hundred times fainter than the liver, which is then taken for the body.
     fainter = [zero + (bright - zero) / 600] if found[0] - zero > (bright - zero) / 4 else []
-    for start in (faint, zero + 2.5 * (found[0] - zero), *fainter):
+    # A halo of scatter can be taken for the body, which is then several times brighter.
+    brighter = zero + (found[0] - zero) * 2.5 ** np.arange(1, 5)
+    for start in (faint, *brighter, *fainter):
         tissue = _settle(ordered, zero, start)
         if start < bright and all(not 0.55 < (tissue - zero) / (other - zero + 1e-30) < 1.8 for other in found):
             found.append(tissue)
+    if is_flat and zero == 0:  # a dose map is cut to the body's outline, however little falls on the face
+        found.append(1e-6 * bright)
     return [Levels(zero, tissue) for tissue in found]
 
 

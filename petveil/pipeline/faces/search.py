@@ -58,7 +58,7 @@ class Candidate:
 
 class Search:
     def __init__(self, overview: Grid, skin_level: float, *, shows_equipment: bool) -> None:
-        solid = solid_of(overview.values > skin_level, without_shells=shows_equipment)
+        solid = solid_of(overview.values > skin_level, shows_equipment=shows_equipment)
         self.solid = Grid(solid.astype(np.float32), overview.affine)
         box = filled_box(solid, 5)
         body = Grid(solid, overview.affine).cropped(box)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from petveil.pipeline.grid import filled_box
+from petveil.pipeline.native import load_native
 
 
-def solid_of(tissue: np.ndarray, *, without_shells: bool) -> np.ndarray:
+def solid_of(tissue: np.ndarray, *, shows_equipment: bool) -> np.ndarray:
     """Fill lungs, sinuses and dark bone. In a CT, first drop what is thin: head rests, tables and tubes.
 
     Air that is hidden from all six sides is a cavity. Air hidden from five is one only if it is narrow, or the gap
@@ -13,8 +14,7 @@ def solid_of(tissue: np.ndarray, *, without_shells: bool) -> np.ndarray:
     """
     solid, box = np.zeros(tissue.shape, bool), filled_box(tissue, 5)
     tissue = np.ascontiguousarray(tissue[box])
-    if without_shells:
-        tissue = tissue & grown(~grown(~tissue, 1), 3)
+    tissue = tissue & grown(~grown(~tissue, 1), 3) if shows_equipment else _with_rings_filled(tissue)
     hidden = _sides_hidden(tissue)
     solid[box] = (hidden == 6) | ((hidden == 5) & ~grown(~grown(tissue, 2), 2))
     return solid
@@ -28,6 +28,13 @@ def grown(mask: np.ndarray, steps: int) -> np.ndarray:
             new[1:] |= old[:-1]
             new[:-1] |= old[1:]
     return mask
+
+
+def _with_rings_filled(tissue: np.ndarray) -> np.ndarray:
+    """A drawn contour, or a PET without attenuation correction, can be a tube that is open at both ends of the view."""
+    planes = np.pad(tissue, ((0, 0), (1, 1), (1, 1))).view(np.uint8)
+    load_native("cv2").floodFill(planes.reshape(-1, planes.shape[2]), None, (0, 0), 2)
+    return planes[:, 1:-1, 1:-1] != 2
 
 
 def _sides_hidden(tissue: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ from petveil.pipeline.native import load_native
 
 DETAIL_MM = 1.75
 REACH_MM = 24.0
+#: In a CT, a thinner layer is passed over as a head rest. In an MR, the scalp itself is one, over dark bone.
+THINNEST_MM = 6
 #: Holds any head, in the template's frame.
 HEAD_BOX = corners((-105, -125, -120), (105, 145, 155))
 SEEN, OUT_OF_VIEW, BURIED, EMPTY = range(4)
@@ -20,14 +22,11 @@ SEEN, OUT_OF_VIEW, BURIED, EMPTY = range(4)
 
 @dataclass(frozen=True)
 class Skin:
-    """A smoothed volume, whose skin is where it crosses `level`.
-
-    Away from the middle of the face, a layer under `thinnest_mm` thick is passed over: it is a head rest, not skin.
-    """
+    """A smoothed volume, whose skin is where it crosses `level`. Only a CT `shows_equipment`, such as head rests."""
 
     grid: Grid
     level: float
-    thinnest_mm: float = 0
+    shows_equipment: bool = False
     is_bared: bool = False
 
     def probe(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +34,8 @@ class Skin:
         onto = np.linalg.inv(self.grid.affine) @ pose
         steps = np.ascontiguousarray(rays.directions @ onto[:3, :3].T)
         across, ahead, _ = rays.directions.T
-        thinnest = np.where((np.abs(across) < 0.3) & (ahead > 0.7), 0, self.thinnest_mm / size_of(pose))
+        is_nose_or_lip = (np.abs(across) < 0.3) & (ahead > 0.7)
+        thinnest = np.where(is_nose_or_lip, 0, self.shows_equipment * THINNEST_MM / size_of(pose))
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
 
     def bared(self) -> "Skin":

@@ -3,11 +3,12 @@
 import edt
 import numpy as np
 
+from petveil.pipeline.faces.modality import AIR_HU, SOFT_TISSUE_HU, Levels
 from petveil.pipeline.faces.solid import grown
 from petveil.pipeline.grid import Grid, filled_box
 
 #: In an overview's blocks, brain lies between fat and bone. Even a child's skull lifts its block above the last.
-SKIN_HU, FAT_HU, BONE_HU = -480, -20, 180
+FAT_HU, BONE_HU = -20, 180
 SMALLEST_CORE_ML = 20
 #: From a cut through the face, the air under the chin and the shoulders lie within these distances.
 CHIN_MM, SHOULDERS_MM = 130, 250
@@ -20,7 +21,7 @@ def holds_a_vault(overview: Grid) -> bool:
     """
     values = overview.values[filled_box(overview.values >= BONE_HU, 4)]
     tissue, bone = values > FAT_HU, values >= BONE_HU
-    shallow_bone = bone & grown(values < SKIN_HU, 4)
+    shallow_bone = bone & grown(values < Levels(AIR_HU, SOFT_TISSUE_HU).skin, 4)
     walls = np.zeros(values.shape, np.uint8)
     for axis in range(3):
         for direction in (1, -1):
