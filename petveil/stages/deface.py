@@ -1,5 +1,6 @@
 """Deface one study: write each file to staging, read it back, audit it again, and release it only if it passes."""
 
+import hashlib
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -20,9 +21,8 @@ from petveil.stages.deface_plan import Original, StudyPlan, Treatment, plan_stud
 from petveil.stages.measure import Measurements
 from petveil.stages.second_audit import audit_again
 from petveil.storage.cohort import beside
-from petveil.storage.digests import content_digest
+from petveil.storage.digests import content_digest, sha256_of
 from petveil.storage.files import Location, replacing
-from petveil.storage.manifest import sha256_of
 from petveil.storage.nifti import open_nifti
 from petveil.storage.nifti_writer import write_clean
 from petveil.storage.release import Release, Shelf
@@ -80,15 +80,25 @@ class _File:
             if treatment.refusal:
                 release = Release.withheld(result, treatment.refusal)
             else:
+                inputs = {result.scan.path: self._unchanged_sha256()}
                 release = self._defaced(staged, treatment, plan) if treatment.region else self._copied(staged)
             if release.outcome != "withheld":
                 own = staged[result.scan.parts.index(result.scan.path)]
-                inputs = {result.scan.path: sha256_of(beside(self.cohort, result.scan.path))}
                 release = replace(release, path=path, sha256=sha256_of(own), inputs=inputs)
                 release = replace(release, stamp=self.shelf.publish(own, path))
         finally:
             remove_folder(folder)
         return replace(release, frames=plan.frames, computed=True)
+
+    @property
+    def _parts(self) -> tuple[Location, ...]:
+        return tuple(beside(self.cohort, part) for part in self.original.result.scan.parts)
+
+    def _unchanged_sha256(self) -> str:
+        own, sha256 = beside(self.cohort, self.original.result.scan.path), hashlib.sha256()
+        if content_digest(self._parts, also={own: sha256}) != self.original.stored.facts["digest"]:
+            raise ScanError("it changed after it was audited; run the same command again")
+        return sha256.hexdigest()
 
     def _copied(self, staged: tuple[Location, ...]) -> Release:
         """The same voxels get the same verdict, so the second audit only has to show that they are the same."""
@@ -152,11 +162,8 @@ class _File:
 
     def _write(self, staged: tuple[Location, ...], change: Change) -> Any:
         """Gives the input's header. The voxels come from the store, which is quicker than inflating them again."""
-        parts = tuple(beside(self.cohort, part) for part in self.original.result.scan.parts)
-        with open_nifti(parts) as stream:
+        with open_nifti(self._parts) as stream:
             header = stream.header
-        if content_digest(parts) != self.original.stored.facts["digest"]:
-            raise ScanError("it changed after it was audited; run the same command again")
         for target in staged:
             with replacing(target, private=False) as file:
                 write_clean(file, header, starmap(change, self.original.volume.slabs()), name=target.name)

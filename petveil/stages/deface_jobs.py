@@ -67,7 +67,14 @@ def plan_jobs(
         if usable:
             ids = [result.scan.id for result in usable]
             inputs = [
-                (r.scan.id, paths[r.scan.id], r.keys["head"], r.keys.get("landmarks-none"), r.verdict)
+                (
+                    r.scan.id,
+                    paths[r.scan.id],
+                    r.keys["head"],
+                    r.keys.get("landmarks-none"),
+                    r.verdict,
+                    r.scan.structures,
+                )
                 for r in (*usable, *nearby)
             ]
             # A file of an nnU-Net case that cannot be read holds back the rest, but only while it is there.
@@ -89,7 +96,7 @@ def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release |
 
 def _is_mask(result: ScanResult) -> bool:
     is_unread = result.verdict == "unassessed" and result.scan.claimed is None
-    return result.modality == "label" or (is_unread and marks(result.scan.path) == "lesions")
+    return result.modality == "label" or (is_unread and marks(result.scan.path, result.scan.structures) == "lesions")
 
 
 def mask_name(path: str) -> str:

@@ -170,7 +170,8 @@ def _treat_mask(file: Original, region: Region, plan: StudyPlan) -> Treatment:
 
 def _lesions_in(mask: Original, region: Region) -> Voxels | None:
     """None for a mask of anatomy, and for one of unknown meaning that keeps clear of the face."""
-    kind, around_face = marks(mask.result.scan.path), region.box(mask.lattice)[0]
+    kind = marks(mask.result.scan.path, mask.result.scan.structures)
+    around_face = region.box(mask.lattice)[0]
     # A bulky tumour can pass for a head, so only a head where the study's head is rules lesions out.
     if kind == "anatomy" or mask.locates_face or (mask.result.has_head and _lies_in(mask, region)):
         return None

@@ -9,7 +9,7 @@ from pathlib import Path
 from petveil.errors import PetveilError
 from petveil.storage.files import Location
 from petveil.storage.loose_layout import Place
-from petveil.storage.tables import NO_NAME, NoHeaderError, Table, read_table, tidy_name
+from petveil.storage.tables import NO_NAME, ROUNDED, NoHeaderError, Table, read_table, tidy_name
 from petveil.storage.words import claim_of
 
 NAME = "manifest.csv"
@@ -20,7 +20,6 @@ SPELLINGS = {
     "modality": "modality type kind",
 }
 NOT_GIVEN = ("", "na", "n/a", "nan", "none", "null", "-")
-ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+[1-9]\d")
 
 
 def read_cohort_table(table: Location) -> dict[str, Place]:

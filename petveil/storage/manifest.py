@@ -1,6 +1,5 @@
 """Record what a defaced cohort holds, and check later that it holds exactly that."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from petveil.errors import PetveilError
+from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location, write_json
 from petveil.storage.listing import REQUESTS_AT_ONCE
 
@@ -36,11 +36,6 @@ def read_manifest(out: Location) -> dict[str, Any]:
     if manifest.get("format") != FORMAT:
         raise PetveilError(f"{path}: its format is {manifest.get('format')!r}, and this petveil reads format {FORMAT}")
     return manifest
-
-
-def sha256_of(path: Location) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def verify(out: Location) -> list[str]:

@@ -163,7 +163,7 @@ def test_an_audit_does_not_replace_the_evidence_of_a_defacing(cohort, out):
     assert not list(out.glob("defacing-*"))
 
 
-@pytest.mark.parametrize("move", [{"yaw": 25}, {"pitch": 5}], ids=str)
+@pytest.mark.parametrize("move", [{"yaw": 25}, {"pitch": 5}, {"pitch": 2}], ids=str)
 def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out, move):
     folder, turned = save_study(cohort, 0), study(0, **move)
     save(folder / "SUV.nii", turned.pet, turned.affine)
@@ -498,3 +498,15 @@ def test_every_format_file_gets_a_verdict_or_a_cause(shared, out):
     assert scans(out)["nibabel/anatomical.nii"]["outcome"] == "withheld"
     assert petveil.verify(out) == []
     assert not Shelf(out, None).staging.exists()
+
+
+def test_a_label_that_dataset_json_calls_a_nose_is_not_kept_as_a_lesion(cohort, out):
+    drawn = study()
+    places = nib.affines.apply_affine(drawn.affine, np.moveaxis(np.indices(drawn.ct.shape), 0, -1))
+    nose = (np.linalg.norm(places - features(drawn)[0], axis=-1) < 20) & (drawn.ct > -500)
+    save(cohort / "imagesTr/a_0000.nii", drawn.ct, drawn.affine)
+    save(cohort / "labelsTr/a.nii", nose.astype("u1"), drawn.affine)
+    for name, is_kept in (("tumour", True), ("nose", False)):
+        (cohort / "dataset.json").write_text(json.dumps({"labels": {"background": 0, name: 1}}))
+        petveil.deface(cohort, out)
+        assert (region_of(out, "imagesTr/a_0000.nii")[nose] != is_kept).all()
