@@ -119,7 +119,8 @@ class Pool:
         steps[:3, 3] = self._skipped + first_block * self._factors + (self._factors - 1) / 2
         order = np.argsort(-self._world_axes, kind="stable")
         upright = np.flip(self._sums, tuple(np.flatnonzero(self._backwards))).transpose(order)
-        means = np.divide(upright, np.float32(self.frames * self._factors.prod()), order="C")
+        means = upright.copy()  # dividing while reading backwards would take several times as long
+        means /= np.float32(self.frames * self._factors.prod())
         return Grid(means, (self._lattice.affine @ steps)[:, [*order, 3]])
 
 

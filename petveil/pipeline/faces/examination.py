@@ -97,7 +97,7 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
     except ScanError as error:
         doubt = error
     for other in others:
-        if scope.upright_only or (head and head.shows_face):
+        if scope.is_quick or (head and head.shows_face):
             break
         with suppress(ScanError):
             # At a less likely level, only a face or a clear head counts: a liver is round too.
@@ -105,47 +105,47 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
                 head, levels = found, other
     if doubt and not head:
         raise doubt
-    if not (head and head.is_fitted) and not scope.upright_only:
+    if not (head and head.is_fitted) and not scope.is_quick:
         if modality == "CT" and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):
             raise ScanError("it holds bone but next to no soft tissue, so it has no skin to judge by; look at it")
         _check_other_voxel_sizes(source, modality, levels, overview)
     return Examination(modality, levels, overview, head)
 
 
-def _other_lattices(lattice: Lattice, body_ml: float) -> Iterator[Lattice]:
-    """A voxel size of exactly 1 mm is also what a file says when its true size was lost. Resampling can leave one
-    that is half or twice the truth, and a premature child is half an adult's size."""
+def _other_scales(lattice: Lattice, body_ml: float) -> Iterator[tuple[np.ndarray, bool]]:
+    """Factors on the voxel size, each with whether the header gives cause to suspect it.
+
+    A voxel size of exactly 1 mm is also what a file says when its true size was lost. Resampling can leave one that is
+    half or twice the truth, and a premature child is half an adult's size.
+    """
     is_one = np.isclose(lattice.spacing, 1)
     lost = USUAL_SPACINGS if is_one.all() else [np.where(is_one, mm, 1) for mm in (2, 3, 4, 5) if is_one.any()]
-    for factors in lost:
-        other = Lattice(lattice.shape, lattice.affine * [*factors, 1])
-        if other.extent.max() <= 2200 and other.extent[1:].max() <= 900:
-            yield other
+    for factors in map(np.array, lost):
+        if (extent := lattice.extent * factors).max() <= 2200 and extent[1:].max() <= 900:
+            yield factors, True
     for factor in (0.55, 1.8):
-        other = Lattice(lattice.shape, lattice.affine * [factor, factor, factor, 1])
-        if 1500 < body_ml * factor**3 < 100_000 and other.extent.prod() < 2e9:
-            yield other
+        if 1500 < body_ml * factor**3 < 100_000 and lattice.extent.prod() * factor**3 < 2e9:
+            yield np.full(3, factor), bool(is_one.any())
 
 
 def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels, seen: Grid) -> None:
     body_ml = np.count_nonzero(seen.values > levels.skin) * seen.lattice.voxel_ml
-    for lattice in _other_lattices(source.lattice, body_ml):
-        other = Source(lattice, source.read)
-        overview = other.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == "label" else 1e30), levels.air)
-        with suppress(ScanError):
-            head = find_head(
-                overview,
-                levels,
-                modality,
-                partial(other.skin, modality=modality, levels=levels),
-                Scope(upright_only=True),
+    for factors, is_suspect in _other_scales(source.lattice, body_ml):
+        other = coarse = Source(Lattice(source.lattice.shape, source.lattice.affine * [*factors, 1]), source.read)
+        if np.ptp(factors) == 0 and factors[0] < 1:  # the overview is fine enough, which saves reading all again
+            shrunk = other.lattice.affine @ np.linalg.inv(source.lattice.affine) @ seen.affine
+            coarse = Source(Lattice(seen.values.shape, shrunk), lambda _: [(0, seen.values)])
+        overview = coarse.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == "label" else 1e30), levels.air)
+        read_skin = partial(other.skin, modality=modality, levels=levels)
+        try:
+            head = find_head(overview, levels, modality, read_skin, Scope(is_quick=True))
+        except ScanError:
+            continue
+        # Without cause to doubt the header, it takes a closer fit: a shrunken pelvis has a nose too.
+        if head and (head.shows_face if is_suspect else head.is_beyond_doubt):
+            raise ScanError(
+                "it shows a face at another voxel size than its header gives; look at it, and check its affine"
             )
-            # Without a 1 mm voxel to cast doubt on the header, it takes a closer fit: a shrunken pelvis has a nose too.
-            if head and (head.shows_face if np.isclose(source.lattice.spacing, 1).any() else head.is_beyond_doubt):
-                break
-    else:
-        return
-    raise ScanError("it shows a face at another voxel size than its header gives; look at it, and check its affine")
 
 
 def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:

@@ -105,9 +105,12 @@ class Head:
 
 @dataclass(frozen=True)
 class Scope:
-    """How widely to look. A second audit need not look for a face at poses where it has `cleared` the voxels."""
+    """How widely to look. A quick look finds only a face on an upright head.
 
-    upright_only: bool = False
+    A second audit need not look for a face at poses where it has `cleared` the voxels.
+    """
+
+    is_quick: bool = False
     cleared: Callable[[np.ndarray], bool] = lambda pose: False
 
 
@@ -117,12 +120,13 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
     search = Search(overview, 0.1 if modality == "label" else levels.skin, shows_equipment=modality == "CT")
     heads: list[Head] = []
     for look, most in ((search.upright, 2), (search.any_way_up, 3), (search.by_the_nose, 3)):
-        heads += _fitted([one for one in look() if not scope.cleared(one.pose)], read_skin, most=most, tried=heads)
-        if scope.upright_only or any(head.is_beyond_doubt for head in heads):
+        candidates = [one for one in look() if (one.is_head or not scope.is_quick) and not scope.cleared(one.pose)]
+        heads += _fitted(candidates, read_skin, most=most, tried=heads)
+        if scope.is_quick or any(head.is_beyond_doubt for head in heads):
             break
     tried = [head for head in heads if not scope.cleared(head.pose)]
     heads = [head for head in tried if head.is_fitted]
-    needs_witness = not heads and not scope.upright_only
+    needs_witness = not heads and not scope.is_quick
     if needs_witness and (ends_at_a_jaw(search.solid) or (modality == "CT" and holds_a_vault(overview))):
         if not tried:
             raise ScanError("it seems to hold a skull or a jaw, yet no part of its outline fits a head; look at it")

@@ -101,7 +101,8 @@ def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
         tissue = _settle(ordered, zero, start)
         if start < bright and all(not 0.55 < (tissue - zero) / (other - zero + 1e-30) < 1.8 for other in found):
             found.append(tissue)
-    if is_flat and zero == 0:  # a dose map is cut to the body's outline, however little falls on the face
+    # A dose map is cut to the body's outline, however little falls on the face. A round field of view fills more.
+    if zero == 0 and np.count_nonzero(sparse.values) < sparse.values.size / 2:
         found.append(1e-6 * bright)
     return [Levels(zero, tissue) for tissue in found]
 

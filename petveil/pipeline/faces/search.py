@@ -99,9 +99,8 @@ class Search:
         poses = np.zeros((len(self._seeds), len(balls), len(turns), 4, 4))
         sizes = np.clip(self._seeds[:, None, 3] / balls[:, 3], SMALLEST + 0.07, 1.05)
         poses[..., :3, :3] = sizes[:, :, None, None, None] * turns
-        poses[..., :3, 3] = self._seeds[:, None, None, :3] - np.einsum(
-            "sbtij,bj->sbti", poses[..., :3, :3], balls[:, :3]
-        )
+        offsets = np.einsum("tij,bj->bti", turns, balls[:, :3])
+        poses[..., :3, 3] = self._seeds[:, None, None, :3] - sizes[:, :, None, None] * offsets
         poses[..., 3, 3] = 1
         return poses.reshape(len(self._seeds), len(balls) * len(turns), 4, 4)
 
@@ -111,7 +110,8 @@ class Search:
         """Improve poses and stretches in place, and give each one's agreement and score."""
         template, weights = outline()[:points], _weights()[:points]
         agreement = fit_outline(self._distance, self._view, poses, stretches, template, weights, steps)
-        return agreement, np.nan_to_num(agreement - 0.4) @ weights / weights.sum()
+        above_chance = np.fmax(agreement, 0) - np.float32(0.4) * (agreement >= 0)  # 0 where out of view
+        return agreement, above_chance @ (weights / weights.sum()).astype(np.float32)
 
     def _run(self, starts: np.ndarray, *, each: int, keep: int) -> list[Candidate]:
         """`starts` are (places, poses at each, 4, 4)."""
@@ -127,10 +127,11 @@ class Search:
         poses, stretches = poses[best], stretches[best]
         agreement, scores = self._improve(poses, stretches, None, 12)
         parts = np.stack([*(_mean_in_view(agreement[:, part]) for part in _parts()), self._seated(poses, agreement)], 1)
+        left = np.argsort(-self._promise(poses, agreement, scores), kind="stable")
         distinct: list[Candidate] = []
-        for n in np.argsort(-self._promise(poses, agreement, scores), kind="stable"):
-            if len(distinct) < 24 and all(pose_gap(poses[n], other.pose) > 12 for other in distinct):
-                distinct.append(Candidate(poses[n], float(scores[n]), *parts[n].tolist()))
+        while len(left) and len(distinct) < 24:
+            distinct.append(Candidate(poses[left[0]], float(scores[left[0]]), *parts[left[0]].tolist()))
+            left = left[_gaps(poses[left], poses[left[0]]) > 12]
         return distinct
 
     def _promise(self, poses: np.ndarray, agreement: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -139,20 +140,25 @@ class Search:
         return scores + 0.2 * self._seated(poses, agreement) - 0.15 * (crown < 0.2)
 
     def _seated(self, poses: np.ndarray, agreement: np.ndarray) -> np.ndarray:
-        points = np.vstack([MOUTH, SHOULDERS]) @ poses[:, :3, :3].transpose(0, 2, 1) + poses[:, None, :3, 3]
-        tissue = self.solid.at(points)
+        points = np.column_stack([np.vstack([MOUTH, SHOULDERS]), np.ones(7)])
+        tissue = self.solid.at((points @ poses[:, :3].reshape(-1, 4).T).reshape(len(points), -1, 3))
         neck = _mean_in_view(agreement[:, _parts()[2][: agreement.shape[1]]])
-        return np.nan_to_num(tissue[:, 0] * _mean_in_view(tissue[:, 1:], least=0.9) ** 2 * neck)
+        return np.nan_to_num(tissue[0] * tissue[1:].mean(0) ** 2 * neck)
 
 
-def _mean_in_view(values: np.ndarray, *, least: float = 0.3) -> np.ndarray:
+def _mean_in_view(values: np.ndarray) -> np.ndarray:
     in_view = np.isfinite(values).sum(1)
-    return np.where(in_view > least * values.shape[1], np.nansum(values, 1) / np.maximum(in_view, 1), np.nan)
+    return np.where(in_view > 0.3 * values.shape[1], np.nansum(values, 1) / np.maximum(in_view, 1), np.nan)
 
 
 def pose_gap(first: np.ndarray, second: np.ndarray) -> float:
     """The mean distance in mm between the average head's skin at two poses."""
-    return float(np.linalg.norm(transform(first - second, outline().points[:64]), axis=1).mean())
+    return float(_gaps(first, second))
+
+
+def _gaps(poses: np.ndarray, other: np.ndarray) -> np.ndarray:
+    change = (poses - other)[..., :3, :]
+    return np.linalg.norm(change[..., :3] @ outline().points[:64].T + change[..., 3:], axis=-2).mean(-1)
 
 
 @cache

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petveil.pipeline.matching.lanes import (
+from petveil.pipeline.kernels import kernel, part
+from petveil.pipeline.lanes import (
     WIDTH,
     greatest,
     least,
@@ -30,10 +31,8 @@ from petveil.pipeline.matching.point_sets import (
     Motion,
     aligned_zeros,
     centre,
-    kernel,
     mean_distance,
     moved,
-    part,
     translation,
 )
 from petveil.pipeline.matching.procrustes import rigid_fit

@@ -1,15 +1,12 @@
 """Landmark sets as the compiled matchers read them, and the distance between two of them."""
 
 import math
-import zlib
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from petveil.pipeline.matching.lanes import WIDTH, full, load, sqrt, squared_norm, total, where_less
+from petveil.pipeline.kernels import kernel, part
+from petveil.pipeline.lanes import WIDTH, full, load, sqrt, squared_norm, total, where_less
 
 POINTS = 468
 PADDED = -(-POINTS // WIDTH) * WIDTH
@@ -17,19 +14,6 @@ POSITIONS = np.arange(PADDED, dtype=np.float32)[None]
 
 # Rows of a rotation matrix, each followed by its translation.
 Motion = tuple[tuple[float, float, float, float], ...]
-
-# Leaving out the wrapper that Python would call shortens the first compilation.
-part = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True, forceinline=True)
-_PARTS = zlib.crc32(
-    b"".join(Path(__file__).with_stem(name).read_bytes() for name in ("lanes", "point_sets", "procrustes"))
-)
-
-
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile at first use, and cache on disk."""
-    # Numba's cache watches only the kernel's own file. Without this, an upgrade could leave it running old parts.
-    function.__qualname__ += f"_{_PARTS:08x}"
-    return numba.njit(function, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 class PointSets(NamedTuple):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from petveil.pipeline.matching.lanes import WIDTH, full, load, total, where_less
+from petveil.pipeline.kernels import kernel, part
+from petveil.pipeline.lanes import WIDTH, full, load, total, where_less
 from petveil.pipeline.matching.point_sets import (
     PADDED,
     POINTS,
@@ -10,9 +11,7 @@ from petveil.pipeline.matching.point_sets import (
     Motion,
     PointSets,
     centre,
-    kernel,
     mean_distance,
-    part,
 )
 
 prepare = centre

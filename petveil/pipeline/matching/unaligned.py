@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from petveil.pipeline.matching.point_sets import PointSets, centre, kernel, mean_distance, translation
+from petveil.pipeline.kernels import kernel
+from petveil.pipeline.matching.point_sets import PointSets, centre, mean_distance, translation
 
 prepare = centre
 

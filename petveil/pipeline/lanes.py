@@ -1,8 +1,8 @@
 """Sixteen float32 values as one Numba value.
 
 Numba's own vectoriser gives up on a search that tracks where its minimum lies. LLVM maps these values to one AVX-512
-register, two of AVX2 or four of NEON, so one kernel serves every processor. Lanes support `+`, `-` and `*`, with each
-other or with numbers. The functions here can be called from compiled code only, and check no bounds.
+register, two of AVX2 or four of NEON, so one kernel serves every processor. Lanes support `+`, `-`, `*` and `/`, with
+each other or with numbers. The functions here can be called from compiled code only, and check no bounds.
 """
 
 import operator
@@ -37,10 +37,14 @@ def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INDEX, len(order)), order))
 
 
+def _splat(builder: Any, number: Any) -> Any:
+    empty = ir.VectorType(number.type, WIDTH)(ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, number, _INDEX(0)), [0] * WIDTH)
+
+
 @lower_cast(types.Number, _LANES)
 def _broadcast(context: Any, builder: Any, number_type: Any, _: Any, value: Any) -> Any:
-    number = context.cast(builder, value, number_type, types.float32)
-    return _shuffle(builder, builder.insert_element(_VECTOR(ir.Undefined), number, _INDEX(0)), [0] * WIDTH)
+    return _splat(builder, context.cast(builder, value, number_type, types.float32))
 
 
 def _as_lanes(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
@@ -59,9 +63,9 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
         return getattr(builder, instruction)(*_as_lanes(context, builder, signature, values), flags=["contract"])
 
 
-for _name in ("add", "sub", "mul"):
-    _define_operator(getattr(operator, _name), f"f{_name}")
-    _define_operator(getattr(operator, f"i{_name}"), f"f{_name}")
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _define_operator(getattr(operator, _name), _instruction)
+    _define_operator(getattr(operator, f"i{_name}"), _instruction)
 
 
 def _lanewise(result: Any, emit: Callable[..., Any], *arguments: Any) -> Any:
@@ -100,6 +104,18 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(item, _VECTOR.as_pointer())
 
 
+def _neighbours(builder: Any, start: Any, offsets: Any) -> tuple[Any, Any]:
+    """The values at these offsets, and those after them. A pair is one load, which halves the cost of gathering."""
+    pair = ir.DoubleType()
+    pairs = ir.VectorType(pair, WIDTH)(ir.Undefined)
+    for lane in map(_INDEX, range(WIDTH)):
+        item = builder.gep(start, [builder.extract_element(offsets, lane)])
+        loaded = builder.load(builder.bitcast(item, pair.as_pointer()), typ=pair, align=4)
+        pairs = builder.insert_element(pairs, loaded, lane)
+    both = builder.bitcast(pairs, ir.VectorType(ir.FloatType(), 2 * WIDTH))
+    return _shuffle(builder, both, list(range(0, 2 * WIDTH, 2))), _shuffle(builder, both, list(range(1, 2 * WIDTH, 2)))
+
+
 @intrinsic
 def load(_: Any, array: Any, row: Any, column: Any) -> Any:
     """`array[row, column : column + WIDTH]` of a C-ordered float32 array."""
@@ -114,6 +130,35 @@ def store(_: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(values[3], _address(context, builder, signature, values), align=4)
 
     return types.void(array, types.intp, types.intp, _LANES), emit
+
+
+@intrinsic
+def trilinear(_: Any, array: Any, a: Any, b: Any, c: Any) -> Any:
+    """A C-ordered float32 volume of under 2³¹ voxels, at indices from 0 to just short of its last."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        volume = context.make_array(signature.args[0])(context, builder, values[0])
+        _, height, width = cgutils.unpack_tuple(builder, volume.shape)
+        wholes = [builder.fptosi(index, ir.VectorType(_INDEX, WIDTH)) for index in values[1:]]
+        parts = [
+            builder.fsub(index, builder.sitofp(whole, _VECTOR)) for index, whole in zip(values[1:], wholes, strict=True)
+        ]
+        offsets = wholes[0]
+        for length, whole in zip((height, width), wholes[1:], strict=True):
+            offsets = builder.add(builder.mul(offsets, _splat(builder, builder.trunc(length, _INDEX))), whole)
+
+        def between(low: Any, high: Any, axis: int) -> Any:
+            step = builder.fmul(builder.fsub(high, low), parts[axis], flags=["contract"])
+            return builder.fadd(low, step, flags=["contract"])
+
+        def in_plane(start: Any) -> Any:
+            rows = (_neighbours(builder, row, offsets) for row in (start, builder.gep(start, [width])))
+            near, far = (between(first, second, 2) for first, second in rows)
+            return between(near, far, 1)
+
+        return between(in_plane(volume.data), in_plane(builder.gep(volume.data, [builder.mul(height, width)])), 0)
+
+    return _LANES(array, _LANES, _LANES, _LANES), emit
 
 
 @intrinsic
