@@ -58,7 +58,7 @@ def borrowed(args: argparse.Namespace, number: int, scene: Scene, rng: np.random
     if args.truth:
         files["brain"] = args.truth / f"{ct.parents[1].name}.nii.gz"
     study = repose({kind: path for kind, path in files.items() if path.exists()}, scene, rng)
-    brain, features = study.volumes.pop("brain", None), nib.affines.apply_affine(study.template_to_world, FEATURES)
+    brain, features = study.volumes.pop("brain", None), study.on_skin(FEATURES)
     return {modality: Drawn(voxels, study.affine, features, brain) for modality, voxels in study.volumes.items()}
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from petveil.pipeline.faces.examination import Source, examine
+from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.surface import size_of
+from petveil.pipeline.faces.template import CENTRE, Rays
 from petveil.pipeline.grid import Lattice, transform
 from petveil.pipeline.phantom import props
 from petveil.pipeline.phantom.canvas import Canvas, Material, filled
@@ -25,12 +27,21 @@ class Reposed:
     volumes: dict[str, np.ndarray]
     affine: np.ndarray
     template_to_world: np.ndarray
+    original: Head
+
+    def on_skin(self, points: np.ndarray) -> np.ndarray:
+        """The world points at which this person's skin lies, over or under these of the template."""
+        radii = np.linalg.norm(points - CENTRE, axis=1)
+        directions = (points - CENTRE) / radii[:, None]
+        own = self.original.skin.probe(self.original.pose, Rays(directions, radii, directions))[0]
+        return transform(self.template_to_world, CENTRE + directions * np.where(np.isnan(own), radii, own)[:, None])
 
 
 def repose(files: dict[str, Path], scene: Scene, rng: np.random.Generator) -> Reposed:
     """`files` are a clean, upright `CT`, and perhaps its `PET` and `brain` in the same frame."""
     images = {kind: nib.load(path) for kind, path in files.items()}
-    found = _template_pose(images["CT"])
+    original = _head_in(images["CT"])
+    found = original.pose
     head = frame(turn=(0, 0, scene.body_turn), scale=scene.size) @ frame(turn=(scene.pitch, scene.roll, scene.yaw))
     posed = head @ np.diag([size_of(found)] * 3 + [1])
     canvas = _canvas(scene, posed)
@@ -55,16 +66,16 @@ def repose(files: dict[str, Path], scene: Scene, rng: np.random.Generator) -> Re
         volumes["PET"] = (pet + scene.pet_noise * np.sqrt(pet) * grain / grain.std()).clip(0)
     if "brain" in volumes:
         volumes["brain"] = (volumes["brain"] > 0.5).astype("u1")
-    return Reposed(volumes, affine, posed)
+    return Reposed(volumes, affine, posed, original)
 
 
-def _template_pose(ct: nib.Nifti1Image) -> np.ndarray:
+def _head_in(ct: nib.Nifti1Image) -> Head:
     values = np.ascontiguousarray(ct.get_fdata(dtype=np.float32).T)
     lattice = Lattice(values.shape, ct.affine[:, [2, 1, 0, 3]])
     head = examine(Source(lattice, lambda box: [(0, values[box] if box else values)]), "CT").head
     if not head or not head.is_beyond_doubt:
         raise ValueError(f"{ct.get_filename()}: its face is not plain enough to serve as the truth")
-    return head.pose
+    return head
 
 
 def _canvas(scene: Scene, posed: np.ndarray) -> Canvas:

@@ -14,9 +14,9 @@ from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate
-from petveil.pipeline.faces.surface import size_of
+from petveil.pipeline.faces.surface import Skin, size_of
 from petveil.pipeline.faces.witnesses import holds_a_vault
-from petveil.pipeline.grid import transform
+from petveil.pipeline.grid import Grid, transform
 from petveil.pipeline.phantom.study import draw_study, random_scene
 from tests.scans import FEATURES, features, look, study
 
@@ -68,6 +68,12 @@ def test_a_body_without_its_head_is_no_head(top, bottom):
     assert look(drawn.pet, drawn.affine).head is None
 
 
+@pytest.mark.parametrize("number", [96, 192, 232])
+def test_an_arm_raised_beside_a_chest_is_no_head(number):
+    drawn = draw_study(7, number, random_scene(np.random.default_rng([7, number]), with_head=False))
+    assert look(drawn.ct, drawn.affine).head is None
+
+
 @pytest.mark.parametrize("turn", [180, -95])
 def test_a_head_hemmed_in_by_its_rest_and_arms_is_found(turn):
     props = ("table", "head_rest", "cushion", "bottle")
@@ -98,15 +104,24 @@ def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin(scene):
 
 
 def test_a_doubtful_face_with_a_rival_elsewhere_is_not_cut_by():
+    skin = Skin(Grid(np.zeros((9, 9, 9)), np.diag([20, 20, 20, 1])), 0)
+
     def fit(y, score, closeness, likeness, in_view):
         pose = nib.affines.from_matvec(np.eye(3), [0, y, 0])
-        return Head(pose, None, Candidate(pose, score, np.nan, np.nan, 0.8, 0), closeness, likeness, in_view)
+        return Head(pose, skin, Candidate(pose, score, np.nan, np.nan, 0.8, 0), closeness, likeness, in_view)
 
     nape, chin, plain = fit(-100, 0.16, 0.76, 0.72, 0.78), fit(0, 0.21, 0.98, 0.3, 0.18), fit(200, 0.5, 0.9, 0.8, 1)
     assert nape.is_located
     assert chin.rivals(nape)
     assert not chin.rivals(plain)
     assert not nape.rivals(nape)
+
+
+def test_a_thin_slab_through_a_face_is_not_cut_by():
+    drawn = study(top=35, bottom=-20)
+    head = look(drawn.ct, drawn.affine).head
+    assert head.shows_face
+    assert not head.is_located
 
 
 def test_only_real_heads_hold_a_vault(shared):

@@ -28,6 +28,8 @@ from petveil.pipeline.grid import Grid, transform
 ReadSkin = Callable[[np.ndarray], Skin]
 #: A field of view shorter than this could lie wholly within a head, or show only a patch of its face.
 SHORTEST_VIEW_MM = 90
+#: In a thinner view the fit can slide up the nose, and the region would reach the brain.
+THINNEST_SLAB_MM = 60
 #: The merit by which a fit from a less usual start must win.
 CLEARLY_BETTER = 0.03
 
@@ -81,7 +83,8 @@ class Head:
         and a loose fit may have followed a head rest that touches the face."""
         size = size_of(self.pose)
         is_ordinary = self.pose[2, 2] > 0.6 * size and self.closeness > 0.75 and size > 0.62
-        return bool(self.shows_face and not self.is_ambiguous and (is_ordinary or self.is_beyond_doubt))
+        is_slab = self.skin.grid.lattice.extent.min() < THINNEST_SLAB_MM
+        return bool(self.shows_face and not self.is_ambiguous and not is_slab and (is_ordinary or self.is_beyond_doubt))
 
     @property
     def is_beyond_doubt(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from petveil.pipeline.faces.outline_fit import SMALLEST, fit_outline
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.solid import solid_of
+from petveil.pipeline.faces.surface import size_of
 from petveil.pipeline.faces.template import is_neck, outline
 from petveil.pipeline.grid import Grid, filled_box, transform
 
@@ -31,7 +32,8 @@ class Candidate:
 
     `score` is 0.6 for a whole head that fits perfectly, less for part of one, and about 0 for no fit. `crown`, `chin`
     and `neck` say how well those parts fit, from 0 to 1, or are NaN outside the field of view. `seated` says how
-    surely this is a neck that stands on two shoulders and reaches the level of the mouth.
+    surely this is a neck that stands on two shoulders and reaches the level of the mouth. `aside_mm` is
+    how far it lies from the body's long axis.
     """
 
     pose: np.ndarray
@@ -40,10 +42,19 @@ class Candidate:
     chin: float
     neck: float
     seated: float
+    aside_mm: float = 0
+
+    @property
+    def is_arm(self) -> bool:
+        """An adult's raised arm fits as a baby's head would, but stands further from the body's axis than one could."""
+        size = size_of(self.pose)
+        return size < 0.78 and self.aside_mm > 115 and self.score < 0.3 and abs(self.pose[2, 2]) > 0.65 * size
 
     @property
     def is_head(self) -> bool:
         """A thigh or a child's trunk is as round as a head, but goes on where a head would end."""
+        if self.is_arm:
+            return False
         if self.seated > 0.6 and self.score > 0.02:
             return True
         if not np.isnan(self.crown):
@@ -73,6 +84,8 @@ class Search:
         starts = np.array([part.start for part in box])
         self._view = np.array([-starts - 0.5, solid.shape - starts - 0.5])
         self._seeds = _seeds(self._distance)
+        profiles = (body.values.sum(others) for others in ((1, 2), (0, 2), (0, 1)))
+        self._middle = transform(body.affine, np.array([p @ np.arange(len(p)) / max(p.sum(), 1) for p in profiles]))
 
     def upright(self) -> list[Candidate]:
         """A quick search, for a head that lies as nearly all do."""
@@ -127,6 +140,7 @@ class Search:
         poses, stretches = poses[best], stretches[best]
         agreement, scores = self._improve(poses, stretches, None, 12)
         parts = np.stack([*(_mean_in_view(agreement[:, part]) for part in _parts()), self._seated(poses, agreement)], 1)
+        parts = np.column_stack([parts, np.linalg.norm(poses[:, :2, 3] - self._middle[:2], axis=1)])
         left = np.argsort(-self._promise(poses, agreement, scores), kind="stable")
         distinct: list[Candidate] = []
         while len(left) and len(distinct) < 24:
