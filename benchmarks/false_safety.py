@@ -105,7 +105,7 @@ def hunt(args: argparse.Namespace, numbers: range) -> Counter:
     folder = args.folder
     with ProcessPoolExecutor() as pool:
         truths = {path: truth for part in pool.map(partial(write_scene, args), numbers) for path, truth in part.items()}
-    petveil("deface", folder / "cohort", "--out", folder / "out")
+    petveil("deface", folder / "cohort", "--out", folder / "out", "--extent", args.extent)
     counts = Counter()
     for row in read_rows(folder / "out/scans.csv"):
         truth = truths[row["path"]]
@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--heads", type=Path, help="a cohort of clean, upright head scans")
     parser.add_argument("--truth", type=Path, help="a brain mask for each of its patients, as PATIENT.nii.gz")
     parser.add_argument("--alone", action="store_true")
+    parser.add_argument("--extent", choices=("face", "head"), default="face")
     args = parser.parse_args()
     args.folder.mkdir(parents=True)
     counts = Counter()

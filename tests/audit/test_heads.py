@@ -14,7 +14,7 @@ from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate
-from petveil.pipeline.faces.surface import Skin, size_of
+from petveil.pipeline.faces.surface import Skin, face_likeness, size_of
 from petveil.pipeline.faces.witnesses import holds_a_vault
 from petveil.pipeline.grid import Grid, transform
 from petveil.pipeline.phantom.study import draw_study, random_scene
@@ -122,6 +122,18 @@ def test_a_thin_slab_through_a_face_is_not_cut_by():
     head = look(drawn.ct, drawn.affine).head
     assert head.shows_face
     assert not head.is_located
+
+
+def test_a_thin_shell_where_a_nose_would_be_is_no_nose():
+    drawn = study(props=(), spacing=(1.5, 1.5, 1.5), bottom="below_chin")
+    head = look(drawn.ct, drawn.affine).head
+    body = ndimage.binary_fill_holes(drawn.ct > -500, np.ones((3, 3, 1)))
+    egg = ndimage.gaussian_filter(body * 1.0, 12) > 0.6
+    shell = body & ~ndimage.binary_erosion(body, iterations=2)
+    hollow = np.where((body & egg) | shell, 40, -1000).astype("f4")
+    skin = replace(head.skin, grid=Grid(hollow, drawn.affine).smoothed(0.5))
+    assert face_likeness(head.skin, head.pose)[0] > 0.8
+    assert face_likeness(skin, head.pose)[0] < face_likeness(replace(skin, shows_equipment=False), head.pose)[0] - 0.2
 
 
 def test_only_real_heads_hold_a_vault(shared):

@@ -25,21 +25,26 @@ BROW_TOP, CHIN_BOTTOM = 58.0, -122.0
 SKULL_BASE = np.array([[4, 14, 50, 58, 66, 74, 90], [-42, -14, -12, 10, 15, 22, 27]], float)
 #: Scalp and bone are at least 9 mm thick together, and a smooth curve can miss the skin by half of that.
 SCALP_MM = 4.0
+#: With no brow in view, the fit can ride this much further up a full face.
+UNSURE_HEIGHT_MM = 6.0
 TABLE = 21
 KEEP = 0
 AIR, TISSUE = 1, 255
+#: A region's `brow_mm` and `drop_mm`.
+Offsets = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Region:
     """`pose` is the fitted one, and `braincase` the radius of the scalp in each direction of a TABLE³ lattice.
 
-    `brow_mm` is how far the brow stands before the template's.
+    `brow_mm` is how far the brow stands before the template's, and `drop_mm` how much lower the spared part begins.
     """
 
     pose: np.ndarray
     braincase: np.ndarray
     brow_mm: float
+    drop_mm: float
     whole_head: bool
 
     @cached_property
@@ -64,13 +69,13 @@ class Region:
         edge = max(2.0, float(np.sort(lattice.spacing)[1])) / size_of(self.fixed_pose)
         painted = np.empty(lattice.shape, np.uint8)
         fixed, fitted = (np.linalg.inv(pose) @ lattice.affine for pose in (self.fixed_pose, self.pose))
-        _paint(painted, fixed, fitted, self.braincase, self.brow_mm, self.whole_head, edge)
+        _paint(painted, fixed, fitted, self.braincase, (self.brow_mm, self.drop_mm), self.whole_head, edge)
         return painted
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each world point is replaced."""
         fixed, fitted = (transform(np.linalg.inv(pose), points) for pose in (self.fixed_pose, self.pose))
-        return _holds(fixed, fitted, self.braincase, self.brow_mm, self.whole_head)
+        return _holds(fixed, fitted, self.braincase, (self.brow_mm, self.drop_mm), self.whole_head)
 
     def holds_face_at(self, pose: np.ndarray) -> bool:
         return bool(self.holds(transform(pose, feature_rays()[::7].points)).mean() > 0.6)
@@ -104,16 +109,20 @@ def plan_region(skin: Skin, pose: np.ndarray, *, whole_head: bool) -> Region:
     everywhere = _smooth_terms(cube / np.linalg.norm(cube, axis=1, keepdims=True))
     doubt = np.sqrt(((everywhere @ spread) * everywhere).sum(1))
     radii = everywhere @ (average + change) + 1.5 * np.maximum(doubt - 1, 0)
-    return Region(pose, radii.reshape((TABLE,) * 3).astype(np.float32), _brow_offset(skin, pose), whole_head)
+    brow = _brow_offset(skin, pose)
+    braincase = radii.reshape((TABLE,) * 3).astype(np.float32)
+    return Region(pose, braincase, brow or 0.0, UNSURE_HEIGHT_MM if brow is None else 0.0, whole_head)
 
 
-def _brow_offset(skin: Skin, pose: np.ndarray) -> float:
+def _brow_offset(skin: Skin, pose: np.ndarray) -> float | None:
     """From the lower quartile of the brow's rays, since whatever lies on some of them only pushes them out."""
     x, _, z = feature_rays().points.T
     rays = feature_rays()[(np.abs(x) < 35) & (z > 25)]
     gaps = skin.probe(pose, rays)[0] - rays.radii
     seen = gaps[np.isfinite(gaps)]
-    offset = float(np.clip(np.percentile(seen, 25), 0, 10)) if len(seen) > len(gaps) / 2 else 0.0
+    if len(seen) <= len(gaps) / 2:
+        return None
+    offset = float(np.clip(np.percentile(seen, 25), 0, 10))
     may_be_a_rest = offset > 2 and skin.shows_equipment and not skin.is_bared
     return _brow_offset(skin.bared(), pose) if may_be_a_rest else offset
 
@@ -154,10 +163,11 @@ def _in_zone(x: float, y: float, z: float, whole_head: bool) -> bool:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
-def _is_spared(x: float, y: float, z: float, braincase: np.ndarray, brow: float) -> bool:
+def _is_spared(x: float, y: float, z: float, braincase: np.ndarray, offsets: Offsets) -> bool:
+    brow, drop = offsets
     if z < 0 and x * x + (y + 24) ** 2 < 36**2:  # brain stem, cord and spine
         return True
-    floor = SKULL_BASE[1, 0]
+    floor = SKULL_BASE[1, 0] - drop
     for n in range(1, SKULL_BASE.shape[1]):
         share = (y - SKULL_BASE[0, n - 1]) / (SKULL_BASE[0, n] - SKULL_BASE[0, n - 1])
         floor += min(max(share, 0.0), 1.0) * (SKULL_BASE[1, n] - SKULL_BASE[1, n - 1])
@@ -174,11 +184,13 @@ def _is_spared(x: float, y: float, z: float, braincase: np.ndarray, brow: float)
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _holds(fixed: np.ndarray, fitted: np.ndarray, braincase: np.ndarray, brow: float, whole_head: bool) -> np.ndarray:
+def _holds(
+    fixed: np.ndarray, fitted: np.ndarray, braincase: np.ndarray, offsets: Offsets, whole_head: bool
+) -> np.ndarray:
     held = np.empty(len(fixed), np.bool_)
     for n in range(len(fixed)):
         inside = _in_zone(fixed[n, 0], fixed[n, 1], fixed[n, 2], whole_head)
-        held[n] = inside and not _is_spared(fitted[n, 0], fitted[n, 1], fitted[n, 2], braincase, brow)
+        held[n] = inside and not _is_spared(fitted[n, 0], fitted[n, 1], fitted[n, 2], braincase, offsets)
     return held
 
 
@@ -197,7 +209,7 @@ def _paint(
     fixed: np.ndarray,
     fitted: np.ndarray,
     braincase: np.ndarray,
-    brow: float,
+    offsets: Offsets,
     whole_head: bool,
     edge: float,
 ) -> None:
@@ -206,7 +218,7 @@ def _paint(
             for k in range(painted.shape[2]):
                 x, y, z = _place(fixed, i, j, k)
                 u, v, w = _place(fitted, i, j, k)
-                if not _in_zone(x, y, z, whole_head) or _is_spared(u, v, w, braincase, brow):
+                if not _in_zone(x, y, z, whole_head) or _is_spared(u, v, w, braincase, offsets):
                     painted[i, j, k] = KEEP
                     continue
                 depth = _depth(SHAPES, 0, x, y, z)

@@ -14,6 +14,7 @@ from petveil.pipeline.faces.surface import (
     HEAD_BOX,
     OUT_OF_VIEW,
     Skin,
+    face_likeness,
     fit_head,
     relief_match,
     size_of,
@@ -184,7 +185,7 @@ def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, trie
 
 def _fit(skin: Skin, pose: np.ndarray, outline: Candidate) -> Head:
     pose, closeness = fit_head(skin, pose)
-    return Head(pose, skin, outline, closeness, *relief_match(skin.probe(pose, feature_rays())[0]))
+    return Head(pose, skin, outline, closeness, *face_likeness(skin, pose))
 
 
 def _toward_the_face(skin: Skin, pose: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ DETAIL_MM = 1.75
 REACH_MM = 24.0
 #: In a CT, a thinner layer is passed over as a head rest. In an MR, the scalp itself is one, over dark bone.
 THINNEST_MM = 6
+#: The most likeness that a true face owes to the thin parts of its nose and lips.
+THIN_NOSE_ADDS = 0.15
 #: Holds any head, in the template's frame.
 HEAD_BOX = corners((-105, -125, -120), (105, 145, 155))
 SEEN, OUT_OF_VIEW, BURIED, EMPTY = range(4)
@@ -29,12 +31,17 @@ class Skin:
     shows_equipment: bool = False
     is_bared: bool = False
 
-    def probe(self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM) -> tuple[np.ndarray, np.ndarray]:
-        """For each ray, the radius in the template's units at which it last leaves tissue (or NaN), and what it met."""
+    def probe(
+        self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM, thin_nose: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each ray, the radius in the template's units at which it last leaves tissue (or NaN), and what it met.
+
+        With `thin_nose`, a layer in the middle of the face counts however thin it is, as nostrils and lips are.
+        """
         onto = np.linalg.inv(self.grid.affine) @ pose
         steps = np.ascontiguousarray(rays.directions @ onto[:3, :3].T)
         across, ahead, _ = rays.directions.T
-        is_nose_or_lip = (np.abs(across) < 0.3) & (ahead > 0.7)
+        is_nose_or_lip = thin_nose & (np.abs(across) < 0.3) & (ahead > 0.7)
         thinnest = np.where(is_nose_or_lip, 0, self.shows_equipment * THINNEST_MM / size_of(pose))
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
 
@@ -121,6 +128,15 @@ def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[n
         if tolerance == 4 and np.abs(step[:7]).max() < 0.05:
             break
     return pose, float((np.abs(misfit) < 4).sum() / max(np.isfinite(misfit).sum(), 1))
+
+
+def face_likeness(skin: Skin, pose: np.ndarray) -> tuple[float, float]:
+    """`relief_match` of the skin at a pose. A head rest behind a nape can stand where a nose would, but is hollow."""
+    likeness, in_view = relief_match(skin.probe(pose, feature_rays())[0])
+    if skin.shows_equipment and likeness > THIN_NOSE_ADDS:
+        solid, _ = relief_match(skin.probe(pose, feature_rays(), thin_nose=False)[0])
+        likeness = min(likeness, solid + THIN_NOSE_ADDS)
+    return likeness, in_view
 
 
 def relief_match(radii: np.ndarray) -> tuple[float, float]:
