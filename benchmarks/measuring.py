@@ -20,6 +20,8 @@ class Cost:
     cpu: float
     wall: float
     largest_mb: float
+    #: The part of `cpu` that the kernel spent. A virtual machine pays dearly for each page that it first touches.
+    kernel: float = 0
 
     def __str__(self) -> str:
         return f"{self.cpu:.1f} s CPU, {self.wall:.1f} s wall, largest process {self.largest_mb:.0f} MB"
@@ -43,7 +45,9 @@ def measure(*command: object, allowed: tuple[int, ...] = (0, 1)) -> Cost:
         sys.exit(f"exit {process.returncode}: {' '.join(map(str, command))}\n{errors.read().decode()[-2000:]}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     counted = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Cost(max(counted, sum(sampled.values())), time.monotonic() - started, largest)
+    return Cost(
+        max(counted, sum(sampled.values())), time.monotonic() - started, largest, after.ru_stime - before.ru_stime
+    )
 
 
 def petveil(*arguments: object) -> Cost:
