@@ -51,11 +51,13 @@ class Head:
 
     @property
     def shows_face(self) -> bool:
-        """The less of a face or of a head is in view, the closer its likeness must be."""
+        """The less of a face or of a head is in view, the closer its likeness must be. A clear chin counts too."""
         needed = max(
             np.interp(self.relief_in_view, [0.1, 0.7, 0.95], [0.78, 0.52, 0.4]),
             np.interp(self.outline.score + 0.1 * self.outline.seated, [0.2, 0.3, 0.45], [0.7, 0.52, 0.4]),
         )
+        if self.outline.chin > 0.85 and self.closeness > 0.9 and self.relief_in_view > 0.3:
+            needed = min(needed, 0.55)
         plausible = self.outline.is_head and 0.55 < size_of(self.pose) < 1.25
         return bool(plausible and self.relief_in_view > 0.08 and self.likeness > needed and self.closeness > 0.62)
 
