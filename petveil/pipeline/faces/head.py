@@ -52,7 +52,7 @@ class Head:
     @property
     def shows_face(self) -> bool:
         """The less of a face or of a head is in view, the closer its likeness must be. A clear chin counts too."""
-        needed = max(
+        needed: float = max(
             np.interp(self.relief_in_view, [0.1, 0.7, 0.95], [0.78, 0.52, 0.4]),
             np.interp(self.outline.score + 0.1 * self.outline.seated, [0.2, 0.3, 0.45], [0.7, 0.52, 0.4]),
         )
@@ -156,9 +156,13 @@ def _best(heads: list[Head]) -> Head:
 
 
 def _better_when_slid(head: Head, scope: Scope) -> list[Head]:
-    """A full face can settle with the template's nose on its lip, or on its brow."""
+    """A full face can settle with the template's nose on its lip, or on its brow.
+
+    A fit that slides most of the face out of view is no better: the little that is left matches by luck.
+    """
     starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
     slid = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
+    slid = [one for one in slid if one.relief_in_view > head.relief_in_view / 2]
     return [one for one in slid if one.closeness > head.closeness - 0.02 and one.merit > head.merit + CLEARLY_BETTER]
 
 
