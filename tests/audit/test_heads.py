@@ -115,6 +115,9 @@ def test_a_doubtful_face_with_a_rival_elsewhere_is_not_cut_by():
     assert chin.rivals(nape)
     assert not chin.rivals(plain)
     assert not nape.rivals(nape)
+    loose = fit(0, 0.34, 0.77, 0.63, 1)
+    assert loose.is_located
+    assert not replace(loose, skin=replace(skin, shows_equipment=True)).is_located
     cut_at_the_nose = fit(0, 0.26, 0.93, 0.57, 0.43)
     assert not cut_at_the_nose.shows_face
     assert replace(cut_at_the_nose, outline=replace(cut_at_the_nose.outline, chin=0.95)).shows_face

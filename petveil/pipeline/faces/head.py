@@ -87,7 +87,9 @@ class Head:
         size = size_of(self.pose)
         is_ordinary = self.pose[2, 2] > 0.6 * size and self.closeness > 0.75 and size > 0.62
         is_slab = self.skin.grid.lattice.extent.min() < THINNEST_SLAB_MM
-        return bool(self.shows_face and not self.is_ambiguous and not is_slab and (is_ordinary or self.is_beyond_doubt))
+        is_loose = self.skin.shows_equipment and self.closeness < 0.8 and self.likeness < 0.7
+        is_sure = (is_ordinary or self.is_beyond_doubt) and not (self.is_ambiguous or is_slab or is_loose)
+        return bool(self.shows_face and is_sure)
 
     @property
     def is_beyond_doubt(self) -> bool:
