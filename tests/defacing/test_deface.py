@@ -17,7 +17,7 @@ from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
 from petveil.storage.release import Shelf
-from petveil.storage.store import Group
+from petveil.storage.store import Group, Store
 from tests.scans import features, rows, save, save_study, scans, stored, study
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -220,11 +220,16 @@ def test_all_48_axis_orders_give_one_verdict_landmarks_and_region(cohort, out):
         turned = image.as_reoriented(np.column_stack([order, flips]))
         save(cohort / f"p{number}/ct.nii", np.asanyarray(turned.dataobj), turned.affine)
     assert petveil.deface(cohort, out)["verdicts"]["face"] == 48
-    landmarks, regions = [], []
+    poses, landmarks, regions = [], [], []
     for path, row in scans(out).items():
         landmarks.append(zarr.open_array(out / f"store.zarr/scans/{row['id']}/landmarks-none/world_landmarks")[:])
+        poses.append((Store.open(out).root / "scans" / row["id"] / "head").receipt().facts["pose"])
         regions.append(nib.as_closest_canonical(nib.load(out / f"masks/{path}.nii.gz")).get_fdata() > 0)
-    assert np.nanmax(np.abs(np.array(landmarks) - landmarks[0])) < 0.5
+    assert np.ptp(poses, axis=0).max() < 0.02
+    # A header's float32 origin moves a few pixels by one grey level, and so a landmark where the skin is seen edge on.
+    apart = np.linalg.norm(np.array(landmarks) - landmarks[0], axis=2)
+    assert np.nanmean(apart, 1).max() < 0.15
+    assert np.nanmax(apart) < min(image.header.get_zooms())
     assert max((region != regions[0]).sum() for region in regions) < 1e-3 * regions[0].sum()
 
 
