@@ -337,11 +337,11 @@ def test_tight_crops_of_a_real_head_are_never_no_head(shared):
         assert look(part.get_fdata(), part.affine).head, box
 
 
-@pytest.mark.parametrize("number", [60, 101, 114, 122, 134])
-def test_a_real_head_with_a_full_neck_is_never_no_head_when_cut_at_the_nose(shared, number):
-    rng = np.random.default_rng([13, number])
+@pytest.mark.parametrize(("seed", "number"), [(13, 60), (13, 101), (13, 114), (13, 122), (13, 134), (35, 126)])
+def test_a_real_head_with_a_full_neck_is_never_no_head_when_cut_at_the_nose(shared, seed, number):
+    rng = np.random.default_rng([seed, number])
     scene = random_scene(rng, with_head=True)
-    scene = replace(scene, top=rng.uniform(-32, 25), bottom=-400) if number >= 100 else scene
+    scene = replace(scene, top=rng.uniform(-32, 25), bottom=-400) if seed == 13 and number >= 100 else scene
     posed = repose({"CT": shared / "data/scans/head_ct.nii.gz"}, scene, rng)
     with suppress(ScanError):
         assert look(posed.volumes["CT"], posed.affine).head

@@ -65,7 +65,9 @@ class Head:
     def hints_at_face(self) -> bool:
         """Enough of a face to need a look, whatever the outline around it."""
         is_close = self.closeness > 0.75 and 0.55 < size_of(self.pose) < 1.25
-        needed = np.interp(self.relief_in_view, [0.12, 0.3], [0.82, 0.68])
+        needed: float = np.interp(self.relief_in_view, [0.12, 0.3], [0.82, 0.68])
+        if self.outline.chin > 0.8 and self.closeness > 0.85:  # a full neck spoils the outline, but not the chin
+            needed = min(needed, 0.55)
         return bool(is_close and self.relief_in_view > 0.12 and self.likeness > needed)
 
     @property
