@@ -1,5 +1,6 @@
 import gzip
 import json
+import runpy
 import shutil
 from dataclasses import replace
 from itertools import permutations, product
@@ -493,6 +494,15 @@ def test_real_heads_lose_their_faces_and_headless_scans_keep_every_voxel(shared,
         assert brain.sum() * np.prod(nib.load(folder / path).header.get_zooms()) > 800_000
         assert np.array_equal(before[brain], after[brain])
     assert petveil.audit(out / "cohort", out.with_name("again"))["verdicts"]["face"] == 0
+
+
+@pytest.mark.parametrize("modality", ["CT", "PET"])
+def test_the_brain_behind_the_corner_of_a_square_forehead_is_kept(shared, cohort, out, modality):
+    maker = runpy.run_path(str(shared / "tools/make_cohort.py"))
+    ct, pet, truth = maker["draw_study"](102, 79, maker["DIFFICULTIES"]["typical"], same_pose=True)
+    save(cohort / "scan.nii", (ct if modality == "CT" else pet).astype("f4"), np.diag([*maker["SPACING"], 1]))
+    assert petveil.deface(cohort, out)["outcomes"]["defaced"] == 1
+    assert not region_of(out, "scan.nii")[truth.brain > 0.9].any()
 
 
 def test_every_format_file_gets_a_verdict_or_a_cause(shared, out):

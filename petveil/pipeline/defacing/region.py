@@ -163,19 +163,23 @@ def _in_zone(x: float, y: float, z: float, whole_head: bool) -> bool:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+def _ramp(value: float, zero_at: float, one_at: float) -> float:
+    return min(max((value - zero_at) / (one_at - zero_at), 0.0), 1.0)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
 def _is_spared(x: float, y: float, z: float, braincase: np.ndarray, offsets: Offsets) -> bool:
     brow, drop = offsets
     if z < 0 and x * x + (y + 24) ** 2 < 36**2:  # brain stem, cord and spine
         return True
     floor = SKULL_BASE[1, 0] - drop
     for n in range(1, SKULL_BASE.shape[1]):
-        share = (y - SKULL_BASE[0, n - 1]) / (SKULL_BASE[0, n] - SKULL_BASE[0, n - 1])
-        floor += min(max(share, 0.0), 1.0) * (SKULL_BASE[1, n] - SKULL_BASE[1, n - 1])
+        floor += _ramp(y, SKULL_BASE[0, n - 1], SKULL_BASE[0, n]) * (SKULL_BASE[1, n] - SKULL_BASE[1, n - 1])
     # No frontal lobe reaches the brow's skin, even if a head rest has pushed the fitted braincase out to it.
     if z < floor or y > max(60, 80 + brow + 0.45 * (z - 24) - 16 * (x / 60) ** 2):
         return False
-    # The brow's ridge and sinus keep the brain further from the skin than the vault does.
-    margin = SCALP_MM + 7.5 * min(max((y - 55) / 15, 0.0), 1.0) * min(max((56 - z) / 26, 0.0), 1.0)
+    # The brow's ridge and sinus keep the brain further from the skin than the vault does. Both end before the temple.
+    margin = SCALP_MM + 7.5 * _ramp(y, 55, 70) * _ramp(z, 56, 30) * _ramp(abs(x), 60, 25)
     x, y, z = x - CENTRE[0], y - CENTRE[1], z - CENTRE[2]
     radius, half = np.sqrt(x * x + y * y + z * z) + 1e-9, (TABLE - 1) / 2
     return radius + margin < interpolate(
