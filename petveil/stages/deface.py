@@ -25,6 +25,7 @@ from petveil.storage.digests import content_digest, sha256_of
 from petveil.storage.files import Location, replacing
 from petveil.storage.nifti import open_nifti
 from petveil.storage.nifti_writer import write_clean
+from petveil.storage.page_cache import evict
 from petveil.storage.release import Release, Shelf
 from petveil.storage.store import remove_folder
 
@@ -85,6 +86,7 @@ class _File:
             if release.outcome != "withheld":
                 own = staged[result.scan.parts.index(result.scan.path)]
                 release = replace(release, path=path, sha256=sha256_of(own), inputs=inputs)
+                evict(own)
                 release = replace(release, stamp=self.shelf.publish(own, path))
         finally:
             remove_folder(folder)
@@ -167,6 +169,7 @@ class _File:
         for target in staged:
             with replacing(target, private=False) as file:
                 write_clean(file, header, starmap(change, self.original.volume.slabs()), name=target.name)
+        self.original.volume.evict()
         return header
 
     def _write_mask(self, header: Any, patch: Patch) -> None:

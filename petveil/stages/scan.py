@@ -95,6 +95,7 @@ def ingest(
     facts: dict[str, Any],
     *,
     also: Callable[[int, np.ndarray], None] | None = None,
+    is_temporary: bool = False,
 ) -> tuple[Receipt, Glance]:
     """Read a file once, into the store. `also` is shown each slab's first slice and real values."""
     with open_nifti(parts) as stream:
@@ -109,7 +110,7 @@ def ingest(
                     also(start, real)
                 yield frame, start, values
 
-        files = volume.write(glanced())
+        files = volume.write(glanced(), is_temporary=is_temporary)
     facts = facts | {"digest": stream.digest, "hidden": stream.hidden}
     return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), glance
 

@@ -42,7 +42,7 @@ def audit_again(
 ) -> Release:
     """Depths and picture are taken at the original's pose, since a fit that fails on the new face proves nothing."""
     result, region = original.result, patch.region
-    stored, glance = ingest(group / "volume", staged, {}, also=measurements.after.add)
+    stored, glance = ingest(group / "volume", staged, {}, also=measurements.after.add, is_temporary=True)
     volume = Volume.of(group / "volume", stored)
     source = volume.source()
     is_own = original.pose is not None and original.locates_face and pose_gap(original.pose, region.pose) < 12

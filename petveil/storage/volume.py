@@ -14,12 +14,15 @@ from petveil.pipeline.grid import Box, Lattice
 from petveil.storage.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.files import read_range, replacing, write_file
 from petveil.storage.nifti import Layout, even_step
+from petveil.storage.page_cache import evict, written_through
 from petveil.storage.store import METADATA, Group, Receipt
 from petveil.storage.variables import VOXELS
 
 #: Small enough that a head is a few chunks, and air its own; large enough that the largest shard's index is small.
 CHUNK_VOXELS = 1 << 17
 READ_BYTES = 32 << 20
+#: Of a scan this long, only the small part around its head is read again.
+LONG_SCAN_MM = 600
 ARRAY_METADATA = f"{VOXELS.name}/{METADATA}"
 
 
@@ -62,7 +65,7 @@ class Volume:
 
         return Source(self.layout.lattice, read)
 
-    def write(self, slabs: Iterable[tuple[int, int, np.ndarray]]) -> dict[str, int]:
+    def write(self, slabs: Iterable[tuple[int, int, np.ndarray]], *, is_temporary: bool = False) -> dict[str, int]:
         """Store the slabs as they come, and give the files' sizes. They count for nothing until `seal`."""
         self.group.remove()
         layout = self.layout
@@ -71,10 +74,17 @@ class Volume:
         metadata = _array_metadata(layout, chunk)
         write_file(self.group.location / ARRAY_METADATA, metadata)
         files, shard = {ARRAY_METADATA: len(metadata)}, Shard(layout.lattice.shape, chunk, layout.dtype)
+        stays_cached = is_temporary or layout.lattice.extent.max() < LONG_SCAN_MM
         for frame, of_frame in itertools.groupby(slabs, key=lambda slab: slab[0]):
-            with replacing(self.group.location / self._shard_path(frame)) as file:
-                files[self._shard_path(frame)] = shard.write(file, (values for _, _, values in of_frame))
+            name, values = self._shard_path(frame), (slab[2] for slab in of_frame)
+            with replacing(self.group.location / name) as file:
+                parts = values if stays_cached else written_through(file, self.group.location, values)
+                files[name] = shard.write(file, parts)
         return files
+
+    def evict(self) -> None:
+        for frame in range(self.layout.frames):
+            evict(self.group.location / self._shard_path(frame))
 
     def seal(self, key: str, files: dict[str, int], facts: dict[str, Any]) -> Receipt:
         layout = self.layout

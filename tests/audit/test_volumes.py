@@ -54,6 +54,13 @@ def test_zarr_reads_back_every_stored_bit(shape, dtype, name, version):
         assert volume.group.receipt().facts["digest"] == content_digest(parts)
 
 
+def test_a_long_scan_is_whole_after_it_has_left_the_file_cache(tmp_path):
+    voxels = np.random.default_rng(0).random((150, 150, 220, 2), "f4")
+    volume = into_store(tmp_path, save(tmp_path / "a.nii", voxels, AFFINE))
+    volume.evict()
+    assert b"".join(slab.tobytes() for *_, slab in volume.slabs()) == voxels.T.tobytes()
+
+
 @given(
     chunk=st.tuples(*[st.integers(1, 9)] * 3),
     ends=st.tuples(*[st.lists(st.integers(0, 11), min_size=2, max_size=2, unique=True).map(sorted)] * 3),
