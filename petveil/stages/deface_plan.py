@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from petveil.pipeline.defacing.proof import LESIONS_COVER, confirm_pose, lesions_cover_face, share_a_frame
-from petveil.pipeline.defacing.region import Region, plan_region
+from petveil.pipeline.defacing.region import MIDDLE, Region, plan_region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap
@@ -141,7 +141,7 @@ def _shares_frame(file: Original, leader: Original) -> bool:
 
 def _lies_in(mask: Original, region: Region) -> bool:
     """A skull's or brain's outline fits the template at any turn, so only where it lies can be compared."""
-    return mask.pose is not None and bool(np.linalg.norm(transform(mask.pose - region.pose, np.array([0, 0, 30]))) < 70)
+    return mask.pose is not None and bool(np.linalg.norm(transform(mask.pose - region.pose, MIDDLE)) < 70)
 
 
 def _is_covered(mask: Original, region: Region) -> bool:

@@ -49,10 +49,11 @@ def audit_again(
     pose = original.pose if original.pose is not None and is_own else region.pose
     before = original.skin if pose is original.pose else original.skin_around(pose)
     after = replace(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels), level=before.level)
+    is_emptied = result.modality == "label" and not np.ptp(palettes)  # as a skull's mask is, being hollow
     faults = [
         None
         if treatment.has_no_skin
-        else fault_in(before, after, region, patch.kept.points, original.lattice.spacing.max()),
+        else fault_in(before, None if is_emptied else after, region, patch.kept.points, original.lattice.spacing.max()),
         None if _is_filled(volume, patch, palettes) else "its region does not hold the fixed shape",
         None if measurements.is_unchanged() else "its brain or a lesion would have changed",
         "its header still holds text" if stored.facts["hidden"] else None,
@@ -70,8 +71,12 @@ def audit_again(
         group / "landmarks-none", group / "picture", receipts["picture"], "none"
     )
     confidence = receipts["landmarks-none"].facts["confidence"] or 0
-    # What is left of a skull can look like a brow, but no face lies in a region shown to hold the fixed shape.
-    scope = Scope() if any(faults) else Scope(bool(facts.get("is_beyond_doubt")), region.holds_face_at)
+
+    def is_cleared(pose: np.ndarray) -> bool:
+        """What is left of a skull can look like a brow, or like a child's head, where no face can be."""
+        return region.holds_face_at(pose) or (treatment.has_no_skin and region.encloses_head_at(pose))
+
+    scope = Scope() if any(faults) else Scope(bool(facts.get("is_beyond_doubt")), is_cleared)
     try:
         found = examine(source, result.modality, glance, scope).head
     except ScanError:  # it found no other head, and too little is left to call the scan headless

@@ -17,6 +17,7 @@ import petveil
 from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
+from petveil.pipeline.phantom.study import Scene, draw_study
 from petveil.storage.release import Shelf
 from petveil.storage.store import Group, Store
 from tests.scans import features, rows, save, save_study, scans, stored, study
@@ -291,6 +292,19 @@ def test_a_defacer_that_fails_gets_its_scans_withheld(cohort, out, monkeypatch, 
     assert all("does not fit the fixed shape" in row["outcome_reason"] for row in scans(out).values())
     assert not shared_files(out)
     assert petveil.status(out)["files"]["failed"] == 2
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_a_skull_mask_that_shows_a_face_is_released_once_its_region_is_empty(cohort, out, monkeypatch, works):
+    drawn = draw_study(77, 0, Scene(spacing=(1.5, 1.5, 2.0), bottom="lower_neck", width=290, props=()))
+    save(cohort / "p/CT.nii", drawn.ct.astype("i2"), drawn.affine)
+    save(cohort / "p/skull.nii", (drawn.ct > 400).astype("u1"), drawn.affine)
+    if not works:
+        monkeypatch.setattr(Patch, "apply", lambda self, start, values, palette: values)
+    petveil.deface(cohort, out)
+    row = scans(out)["p/skull.nii"]
+    assert (row["verdict"], row["outcome"]) == ("face", "defaced" if works else "withheld")
+    assert not works or not stored(released(out, "p/skull.nii"))[region_of(out, "p/skull.nii")].any()
 
 
 def test_a_head_without_a_face_and_an_unread_file_are_withheld(cohort, out):

@@ -20,6 +20,7 @@ SIZES, SIZE_BOUNDS = (0.62, 0.72, 0.84, 1.0, 1.14), (0.67, 0.77, 0.88, 1.13)
 SHAPES = np.array([[[0, 0, 5], [85, 107, 135]], [[0, -10, 48], [89, 112, 102]]], float)
 #: Everything in a zone but outside its shape becomes air. Each holds the longest nose, chin and ears.
 ZONES = np.array([[[0, 0, -5], [112, 150, 190]], [[0, -10, 40], [112, 140, 130]]], float)
+MIDDLE = np.array([0, 0, 30])
 BROW_TOP, CHIN_BOTTOM = 58.0, -122.0
 #: The lowest that a brain reaches at each y, less about 10 mm: cerebellum, temporal lobes, then the roof of the orbits.
 SKULL_BASE = np.array([[4, 14, 50, 58, 66, 74, 90], [-42, -14, -12, 10, 15, 22, 27]], float)
@@ -79,6 +80,11 @@ class Region:
 
     def holds_face_at(self, pose: np.ndarray) -> bool:
         return bool(self.holds(transform(pose, feature_rays()[::7].points)).mean() > 0.6)
+
+    def encloses_head_at(self, pose: np.ndarray) -> bool:
+        """Whether a head at this pose is a smaller one, inside this one."""
+        apart = np.linalg.norm(transform(pose - self.pose, MIDDLE)) / size_of(self.pose)
+        return bool(size_of(pose) < 0.85 * size_of(self.pose) and apart < 45)
 
     def shape_along(self, rays: Rays) -> Rays:
         """The same rays, as they meet the fixed shape at `fixed_pose`."""
