@@ -9,6 +9,7 @@ from petveil.storage.words import split_structure, words_of
 
 #: HECKTOR's lesion mask has only the name of its patient's folder.
 HECKTOR_MASK = re.compile(r"(?:.*/)?([A-Z]{3,4}-\d{3})/\1")
+LESION_FOLDER = r"labels(t|va)|lesion|(tumou?rs?|gtv)$"
 
 
 def marks(path: str, structures: Sequence[str] = ()) -> str | None:
@@ -28,7 +29,7 @@ def marks(path: str, structures: Sequence[str] = ()) -> str | None:
         return "lesions"
     if vocabulary.FACE.intersection(words):
         return "anatomy"
-    if vocabulary.SEGMENTATIONS.intersection(words) or re.match("labels(t|va)|lesion", folder):
+    if vocabulary.SEGMENTATIONS.intersection(words) or re.match(LESION_FOLDER, folder):
         return "lesions"
     # Another organ may name the disease, as in `larynx_12` or `tongue_roi`, so it counts only as the whole name.
     rest, structure = split_structure(name)

@@ -7,10 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from petveil.errors import PetveilError
+from petveil.storage.file_kinds import NIFTI
+from petveil.storage.filed_apart import OUTLINES
 from petveil.storage.files import Location
 from petveil.storage.loose_layout import Place
 from petveil.storage.tables import NO_NAME, ROUNDED, NoHeaderError, Table, read_table, tidy_name
-from petveil.storage.words import claim_of
+from petveil.storage.words import claim_of, split_structure
 
 NAME = "manifest.csv"
 SPELLINGS = {
@@ -55,6 +57,17 @@ def _wide_columns(columns: list[str]) -> dict[int, str]:
     return {at: claim for at, word in bare.items() if word.isalnum() and (claim := claim_of(word))}
 
 
+def _other_image_columns(read: Table) -> dict[int, str]:
+    """A longer title, such as `lesion_mask`, `tumor` or `ct_resampled`, counts if its column names NIfTI files."""
+    titles = [re.sub("_(path|file|filename)$", "", column) for column in read.columns]
+    claims = [claim_of(t) or ("label" if split_structure(t)[1] or OUTLINES.search(t) else None) for t in titles]
+    return {
+        at: claim
+        for at, claim in enumerate(claims)
+        if claim and any(cells[at].lower().endswith(NIFTI) for _, cells in read.rows)
+    }
+
+
 def _is_header(columns: list[str]) -> bool:
     kinds = set(_wide_columns(columns).values())
     has_files = kinds or columns_for(columns, "path")
@@ -73,6 +86,7 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
         for column, claim in _wide_columns(read.columns).items()
         if any(_is_path(cells[column]) for _, cells in read.rows)
     }
+    files |= _other_image_columns(read)
     if at["path"] is not None:
         files[at["path"]] = None
     visits: dict[str, int] = {}

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from petveil.storage.file_kinds import stem_of
+from petveil.storage.filed_apart import with_their_scans
 from petveil.storage.loose_layout import PSEUDONYMS, Place, claim_by_path, place_loose_files, split_study
 from petveil.storage.words import CLAIMS, PATIENT, STUDY, claim_of, read_name
 
@@ -41,7 +42,7 @@ def place_files(paths: Iterable[str], *, root_name: str, read_json: Callable[[st
             loose.append(path)
     up = "../" if NNUNET_FOLDER.fullmatch(root_name) else ""
     places |= _nnunet(cases, lambda folder: read_json(f"{up}{folder}dataset.json"))
-    return places | place_loose_files(loose, root_name)
+    return with_their_scans(places | place_loose_files(loose, root_name))
 
 
 def match_autopet(path: str) -> re.Match[str] | None:

@@ -130,6 +130,21 @@ def test_exclusions_match_names_from_a_mac_and_dates_from_a_workbook(tmp_path, m
     assert read_exclusions(tmp_path / "out.xlsx", cohort.scans, str) == {("Mu\u0308ller", "2021-03-04")}
 
 
+@pytest.mark.parametrize(
+    ("title", "claimed"),
+    [
+        ("Lesion mask", ["label"]),
+        ("tumor_path", ["label"]),
+        ("Ground truth", ["label"]),
+        ("CT resampled", ["CT"]),
+        ("copied from", []),
+    ],
+)
+def test_a_column_of_files_may_have_a_longer_title(tmp_path, make, title, claimed):
+    make(tmp_path, {"list.csv": f"patient,ct,pet,tumor_site,{title}\n1,a.nii,b.nii,oral/nasal,c.nii.gz", "a.nii": b""})
+    assert [scan.claimed for scan in find_cohort(tmp_path / "list.csv").scans] == ["CT", "PET", *claimed]
+
+
 def test_excel_manifest_with_absolute_paths(tmp_path, make):
     make(tmp_path, ["far/ct.nii", "in/x.txt"])
     book = openpyxl.Workbook()

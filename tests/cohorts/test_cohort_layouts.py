@@ -148,6 +148,17 @@ CASES = {
     "archive unpacked into a folder of its name": ("folder", {}, """
         upload/upload/Anna/ct | upload/upload/Anna | | CT
         upload/upload/Bob/pet | upload/upload/Bob | | PET"""),
+    "masks filed apart": ("folder", {}, """
+        Anna/CT | Anna | | CT
+        masks/Anna_tumor | Anna | | label
+        masks/Anna_Li_seg | Anna_Li | | label
+        ct/7 | 7 | | CT
+        tumor/7 | 7 | |
+        ground_truth/7 | 7 | |
+        rtstruct/7/GTV | 7 | | label
+        Bob/baseline/pet | Bob | baseline | PET
+        Bob/followup/pet | Bob | followup | PET
+        liver/Bob_followup | Bob | followup |"""),
     "manifest": ("manifest", MANIFEST, """
         Bob/a | =Anna | 2003 | PET
         b | =Anna | 2003 | CT
@@ -157,7 +168,7 @@ CASES = {
 
 def expected(table):
     rows = [[cell.strip() for cell in line.split("|")] for line in table.strip().splitlines()]
-    return {f"{path}.nii.gz": tuple(rest) for path, *rest in rows}
+    return {f"{path}.nii.gz": (patient, study, claim or None) for path, patient, study, claim in rows}
 
 
 def assert_read_alike(paths, out):
