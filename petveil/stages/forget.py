@@ -9,6 +9,7 @@ from petveil.errors import PetveilError
 from petveil.report.page import count_of
 from petveil.stages.deface_jobs import mask_name
 from petveil.stages.review import tidy_review
+from petveil.stages.withdrawn import marks_of_content
 from petveil.storage import manifest
 from petveil.storage.blocks import drop_blocks
 from petveil.storage.cohort import belonging_to, find_cohort
@@ -42,7 +43,8 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         settled = {scan["id"] for scan in scans if own}
         own += [scan for scan in as_defaced if scan["id"] not in settled and store.alias(scan["patient"]) == alias]
         paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
-        ledger.set_forgotten(forgotten | {alias: sorted({*map(store.alias, paths), *(forgotten.get(alias) or ())})})
+        marks = {*map(store.alias, paths), *(mark for scan_id in ids for mark in marks_of_content(store, scan_id))}
+        ledger.set_forgotten(forgotten | {alias: sorted(marks.union(forgotten.get(alias) or ()))})
         released = _withdraw_released(shelf, alias, paths, ids)
         tidy_review(out, [])
         shelf.clear_staging()

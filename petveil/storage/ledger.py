@@ -52,7 +52,7 @@ class Ledger:
         return {scan_id: note for scan_id in section.children() if (note := (section / scan_id).attributes())}
 
     def forgotten(self) -> dict[str, list[str] | None]:
-        """The opaque ids of patients who withdrew, each with those of their paths if they were noted."""
+        """The opaque ids of patients who withdrew, each with those of their paths and files if they were noted."""
         noted = (self.store.root / "forgotten").attributes() or {}
         return {alias: noted.get("files", {}).get(alias) for alias in noted.get("patients", [])}
 
