@@ -99,6 +99,11 @@ def find_layout(table: Table, scale: tuple[int, int], ignore: tuple[str, ...], s
         raise PetveilError(f"{source}: no column holds ratings from {scale[0]} to {scale[1]}; {FORMS}")
     if reader and attribute and len(values) > 1:
         raise PetveilError(f"{source}: beside an attribute column there must be one column of ratings, named rating")
+    if not reader and _join_two_names([columns[at] for at in values]):
+        raise PetveilError(
+            f"{source}: columns such as {table.titles[values[0]]} seem to name both a reader and an attribute; "
+            "give each attribute its own rows, with a column named attribute, or else rename them"
+        )
     return Layout(
         reader=next(iter(reader), None),
         item=item,
@@ -119,6 +124,17 @@ def find_overall(attributes: list[str]) -> str | None:
 def _find(columns: list[str], pattern: str) -> list[int]:
     """R writes a dot for each space."""
     return [at for at, name in enumerate(columns) if re.fullmatch(pattern, name.strip(".").replace(".", "_"))]
+
+
+def _join_two_names(columns: list[str]) -> bool:
+    """Whether they hold each pairing of two sets of names. `resident_1` and `fellow_2` are only numbered readers."""
+    for split in (str.partition, str.rpartition):
+        firsts, _, lasts = map(set, zip(*(split(name.replace(".", "_"), "_") for name in columns), strict=True))
+        are_names = all(any(len(name) > 1 and not name.isdecimal() for name in side) for side in (firsts, lasts))
+        is_grid = min(len(firsts), len(lasts)) > 1 and len(firsts) * len(lasts) == len(columns)
+        if is_grid and (are_names or "overall" in firsts | lasts):
+            return True
+    return False
 
 
 def _pair(columns: list[str]) -> list[int]:

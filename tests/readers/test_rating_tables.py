@@ -159,6 +159,11 @@ def test_an_exports_bookkeeping_is_no_attribute(saved):
     assert (ratings.attributes, ratings.seconds().tolist(), ratings.ignored) == (["count", "overall"], [4, 6], [])
 
 
+def test_readers_numbered_within_groups_are_readers(saved, capsys):
+    readers.analyze(saved("item,senior_1,senior_2,junior_1,junior_2\nx,1,1,2,2\ny,2,3,3,4\nz,4,4,3,4\n"))
+    assert "junior_2" in capsys.readouterr().err
+
+
 def test_a_stray_reader_is_pointed_out(saved):
     rows = "".join(f"{reader},{item},{item % 9 + 1}\n" for reader in ("Ann", "Bo") for item in range(20))
     ratings = read_ratings(saved(f"reader,item,rating\n{rows}Anne,1,2\n"), RatingTable())
@@ -188,6 +193,8 @@ def test_a_stray_reader_is_pointed_out(saved):
         ("reader,patient,lesion,rating\nA,1,1,3\nA,2,1,4\n", "line 3: one lesion has more than one patient"),
         ("reader,item,rating\nA,1,1\nB,2,2\n", "no item has ratings from two readers"),
         ("reader,item,rating\nA,1,\n", "every rating is empty"),
+        ("item,Ann_rim,Ann_size,Bo_rim,Bo_size\nx,1,1,2,2\ny,2,3,3,4\n", "both a reader and an attribute"),
+        ("item,rim 1,rim 2,overall 1,overall 2\nx,1,1,2,2\ny,2,3,3,4\n", "both a reader and an attribute"),
         ("reader,item,rating\n", "no ratings"),
         ("a,b\n1,2\n", "a rating table has the columns"),
     ],
