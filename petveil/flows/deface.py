@@ -16,7 +16,7 @@ from petveil.report.deface import deface_report
 from petveil.report.headline import faces_still_match, main_entries
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
-from petveil.stages.deface_jobs import StudyJob, plan_jobs, stored_release
+from petveil.stages.deface_jobs import StudyJob, note_unheeded_masks, plan_jobs, stored_release
 from petveil.stages.deface_summary import lesion_rows, release_sheets, release_summary, series_after
 from petveil.stages.series import MATCH_COLUMNS, audit_series, match_rows, summarise
 from petveil.stages.summary import audit_summary, scan_rows
@@ -54,7 +54,8 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
             jobs, releases = plan_jobs(run.cohort, results, key, settings)
             releases, set_aside = _release(run, shelf, jobs, releases)
             left_out = _complete(run, shelf, jobs, releases, key)
-            return _report(run, results, releases, release_summary(releases, left_out, set_aside))
+            releases, unheeded = note_unheeded_masks(jobs, releases)
+            return _report(run, results, releases, release_summary(releases, left_out, set_aside, unheeded))
 
         return run.tracker.flow("deface", deface, trouble=trouble_in, has_work=has_work)
 

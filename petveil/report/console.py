@@ -38,6 +38,8 @@ def summary_text(summary: dict[str, Any], out: str) -> str:
             )
     if summary["no_matching"] and not entries:
         lines.append(f"No matching. {summary['no_matching']}")
+    if unheeded := summary.get("unheeded_masks"):
+        lines.append(f"{count_of(unheeded, 'mask')} may mark a lesion that was not kept; {folder}/scans.csv says why")
     if has_gaps(summary):
         lines.append(f"Not assessed is not safe. For the causes, run: petveil status {shlex.quote(out)}")
     if summary.get("faces_still_match"):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from petveil.settings import Settings
@@ -16,6 +16,8 @@ from petveil.storage.store import key_of
 
 DEFACE_VERSION = 2
 NO_LESION_MASK = "its study's mask was not assessed, so its lesions could not be kept"
+NO_SCAN = "it belongs to no scan, so what it marks was not kept in any; a manifest can say whose it is"
+AS_ANATOMY = "it was defaced as anatomy, so none of its labels was kept as a lesion; give lesions a mask of their own"
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,27 @@ def plan_jobs(
                 StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}, nearby)
             )
     return jobs, withheld
+
+
+def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -> tuple[list[Release], int]:
+    """Say which masks may mark a lesion that was not kept, and count them."""
+    if not any(release.outcome == "defaced" and not _is_mask(release.original) for release in releases):
+        return list(releases), 0
+    with_scans = {release.original.scan.patient for release in releases if not _is_mask(release.original)}
+    used = {stray.scan.id for job in jobs if job.patient in with_scans for stray in job.strays}
+
+    def noted(release: Release) -> Release:
+        scan = release.original.scan
+        if release.original.modality != "label":
+            return release
+        if release.outcome == "defaced" and marks(scan.path, scan.structures) == "lesions":
+            return replace(release, reason=f"{release.reason}; {AS_ANATOMY}")
+        if release.outcome == "no_head" and scan.patient not in with_scans and scan.id not in used:
+            return replace(release, reason=f"{release.reason}; {NO_SCAN}")
+        return release
+
+    told = list(map(noted, releases))
+    return told, sum(new is not old for new, old in zip(told, releases, strict=True))
 
 
 def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release | None:

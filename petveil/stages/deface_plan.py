@@ -11,7 +11,7 @@ from petveil.pipeline.defacing.region import MIDDLE, Region, plan_region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap
-from petveil.pipeline.faces.surface import HEAD_BOX, Skin
+from petveil.pipeline.faces.surface import HEAD_BOX, Skin, tissue_level
 from petveil.pipeline.faces.template import feature_rays
 from petveil.pipeline.grid import transform
 from petveil.stages.mask_names import marks
@@ -25,6 +25,7 @@ MOST_LESION_ML = 5000
 MOST_UNNAMED_ML = 60
 MOST_LESION_VOXELS = 4_000_000
 OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
+HOLLOW = "it is a hollow mask, whose face cannot be placed without a scan in its study that shares its frame"
 NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file that shares its frame"
 
 
@@ -91,6 +92,9 @@ def plan_study(originals: Sequence[Original], strays: Sequence[Original], *, who
         is_inner_mask = file.result.modality == "label" and any(_is_covered(file, other) for _, other in frames)
         if region is None and file.locates_face and not is_inner_mask:
             assert file.pose is not None
+            if file.result.modality == "label" and (tissue_level(file.skin, file.pose) or 0) < 0.5:
+                plan.treatments[file.result.scan.id] = Treatment(refusal=HOLLOW)
+                continue
             region = plan_region(file.skin, file.pose, whole_head=whole_head)
             frames.append((file, region))
         if region:

@@ -35,7 +35,7 @@ def series_after(releases: Sequence[Release], settings: Settings) -> list[tuple[
     return found
 
 
-def release_summary(releases: Sequence[Release], left_out: int, set_aside: int) -> dict[str, Any]:
+def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, unheeded: int) -> dict[str, Any]:
     defaced = [release for release in releases if release.outcome == "defaced"]
     tried = [release for release in releases if "picture" in release.keys and release.original.modality != "label"]
     lesions = [lesion for release in defaced for lesion in release.lesions if "max_change" in lesion]
@@ -65,6 +65,7 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int) 
             ),
             "studies_with_several_frames": sum(release.frames > 1 for release in studies.values()),
         },
+        "unheeded_masks": unheeded,
         "left_out": left_out,
         "set_aside": set_aside,
     }

@@ -49,11 +49,10 @@ def audit_again(
     pose = original.pose if original.pose is not None and is_own else region.pose
     before = original.skin if pose is original.pose else original.skin_around(pose)
     after = replace(source.skin(transform(pose, HEAD_BOX), result.modality, original.levels), level=before.level)
-    is_emptied = result.modality == "label" and not np.ptp(palettes)  # as a skull's mask is, being hollow
     faults = [
         None
         if treatment.has_no_skin
-        else fault_in(before, None if is_emptied else after, region, patch.kept.points, original.lattice.spacing.max()),
+        else fault_in(before, after, region, patch.kept.points, original.lattice.spacing.max()),
         None if _is_filled(volume, patch, palettes) else "its region does not hold the fixed shape",
         None if measurements.is_unchanged() else "its brain or a lesion would have changed",
         "its header still holds text" if stored.facts["hidden"] else None,

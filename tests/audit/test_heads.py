@@ -11,6 +11,7 @@ from benchmarks.reposed import repose
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.region import plan_region
 from petveil.pipeline.faces.depths import head_depths
+from petveil.pipeline.faces.examination import silhouettes
 from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate
@@ -284,6 +285,22 @@ def test_an_upsampled_whole_number_pet_is_no_mask():
     drawn = study(spacing=(4.0, 4.0, 3.0))
     found = look((drawn.pet * 3000).round().repeat(3, 0).repeat(3, 1), drawn.affine @ np.diag([1 / 3, 1 / 3, 1, 1]))
     assert (found.modality, found.head.shows_face) == ("PET", True)
+
+
+@pytest.mark.parametrize("kind", ["dots", "every fourth slice"])
+def test_a_mask_that_traces_the_skin_with_gaps_is_a_head(kind):
+    drawn = study(props=())
+    body = ndimage.binary_fill_holes(drawn.ct > -500, np.ones((3, 3, 1)))
+    kept = np.random.default_rng(0).random(body.shape) < 0.2 if kind == "dots" else np.arange(body.shape[2]) % 4 == 0
+    found = look(body & ~ndimage.binary_erosion(body, border_value=1) & kept, drawn.affine)
+    assert found.head
+    assert silhouettes(found.overview, found.levels).max() > 200
+
+
+def test_lesions_all_over_a_head_are_no_head():
+    drawn = study(props=())
+    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(drawn.ct.shape), 1.5)
+    assert look((drawn.ct > -500) & (field > 2.3 * field.std()), drawn.affine).head is None
 
 
 def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():

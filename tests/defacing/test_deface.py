@@ -17,7 +17,6 @@ import petveil
 from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
-from petveil.pipeline.phantom.study import Scene, draw_study
 from petveil.storage.release import Shelf
 from petveil.storage.store import Group, Store
 from tests.scans import features, rows, save, save_study, scans, stored, study
@@ -124,6 +123,30 @@ def test_a_lesion_is_kept_however_its_mask_is_filed(cohort, out, name):
     save(cohort / name, mask, drawn.affine)
     petveil.deface(cohort, out)
     assert_defaced(cohort, out, "p/pet.nii", drawn)
+
+
+def test_a_lesion_with_a_soft_mask_is_kept(cohort, out):
+    drawn = study(0, lesions=("cheek",))
+    save(cohort / "p/pet.nii", drawn.pet, drawn.affine)
+    save(cohort / "p/tumor_mask.nii", ndimage.gaussian_filter((drawn.lesions > 0).astype("f4"), 0.6), drawn.affine)
+    assert petveil.deface(cohort, out)["outcomes"] == {"defaced": 1, "no_head": 1, "withheld": 0}
+    assert not region_of(out, "p/pet.nii")[drawn.lesions > 0].any()
+
+
+@pytest.mark.parametrize(("name", "why"), [("q/mask.nii", "belongs to no scan"), ("p/SEG.nii", "defaced as anatomy")])
+def test_a_mask_whose_lesion_could_not_be_kept_is_pointed_out(cohort, out, name, why):
+    drawn = study(0, lesions=("cheek",), props=())
+    save(cohort / "p/ct.nii", drawn.ct, drawn.affine)
+    save(cohort / name, (drawn.lesions > 0).astype("u1") + (drawn.ct > -500) * ("SEG" in name), drawn.affine)
+    assert petveil.deface(cohort, out)["unheeded_masks"] == 1
+    assert why in scans(out)[name]["outcome_reason"]
+    assert "may mark a lesion that was not kept" in (out / "report.html").read_text()
+
+
+def test_a_hollow_mask_alone_is_withheld(shared, cohort, out):
+    ct = nib.load(shared / "data/scans/head_ct.nii.gz").slicer[130:390, 80:400]
+    save(cohort / "fat.nii", (abs(ct.get_fdata() + 110) < 80).astype("u1"), ct.affine)
+    assert petveil.deface(cohort, out)["outcomes"]["withheld"] == 1
 
 
 def test_a_study_whose_lesions_are_unread_or_are_its_face_is_withheld_whole(cohort, out):
@@ -294,19 +317,6 @@ def test_a_defacer_that_fails_gets_its_scans_withheld(cohort, out, monkeypatch, 
     assert petveil.status(out)["files"]["failed"] == 2
 
 
-@pytest.mark.parametrize("works", [True, False])
-def test_a_skull_mask_that_shows_a_face_is_released_once_its_region_is_empty(cohort, out, monkeypatch, works):
-    drawn = draw_study(77, 0, Scene(spacing=(1.5, 1.5, 2.0), bottom="lower_neck", width=290, props=()))
-    save(cohort / "p/CT.nii", drawn.ct.astype("i2"), drawn.affine)
-    save(cohort / "p/skull.nii", (drawn.ct > 400).astype("u1"), drawn.affine)
-    if not works:
-        monkeypatch.setattr(Patch, "apply", lambda self, start, values, palette: values)
-    petveil.deface(cohort, out)
-    row = scans(out)["p/skull.nii"]
-    assert (row["verdict"], row["outcome"]) == ("face", "defaced" if works else "withheld")
-    assert not works or not stored(released(out, "p/skull.nii"))[region_of(out, "p/skull.nii")].any()
-
-
 def test_a_head_without_a_face_and_an_unread_file_are_withheld(cohort, out):
     save_study(cohort, 0, bottom=60.0)
     (save_study(cohort, 1) / "SEG.nii").write_text("broken")
@@ -434,6 +444,21 @@ def test_a_forgotten_patient_stays_out_under_a_new_name(cohort, out):
     petveil.deface(renamed, out)
     assert list(scans(out)) == ["ben/seg.nii"]
     assert len(list(out.glob("cohort/**/*.nii"))) == 1
+
+
+def test_a_forgotten_patient_stays_out_when_their_files_are_moved(cohort, out):
+    blank = np.zeros((4, 4, 4), "u1")
+    for number, name in enumerate(("anna", "ben")):
+        save(save_study(cohort, number, name=name) / "seg.nii", blank, np.eye(4))
+    petveil.audit(cohort, out)
+    petveil.forget(out, "anna")
+    shutil.copytree(cohort / "anna", cohort / "gone", copy_function=shutil.copyfile)
+    shutil.rmtree(cohort / "anna")
+    save(save_study(cohort, 2, name="cleo") / "seg.nii", blank, np.eye(4))
+    petveil.audit(cohort, out)
+    assert {row["patient"] for row in scans(out).values()} == {"ben", "cleo"}
+    petveil.forget(out, "anna", undo=True)
+    assert petveil.audit(cohort, out)["cohort"]["patients"] == 3
 
 
 def test_a_patient_who_was_released_under_another_name_is_forgotten_whole(cohort, out):

@@ -45,15 +45,16 @@ def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
     return bool(np.linalg.norm(move[:3] + np.cross(move[3:6] / 100, face), axis=1).mean() < MOST_MOVED_MM)
 
 
-def fault_in(before: Skin, after: Skin | None, region: Region, kept: np.ndarray, voxel_mm: float) -> str | None:
+def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_mm: float) -> str | None:
     """Why a defaced scan must be withheld, or None.
 
     Nothing here rests on a fit or a detector failing: at the pose where the face was, the old skin must lie within the
     region, and the new skin must be found, on the fixed shape and away from the old. Rays that pass a `kept` point, of
-    a lesion, are excused, up to a quarter of the face. A mask whose region was emptied has no new skin.
+    a lesion, are excused, up to a quarter of the face.
     """
     pose, shape = region.fixed_pose, region.shape_along(feature_rays())
     old = before.probe(region.pose, feature_rays())[0] * size_of(region.pose) / size_of(pose)
+    new, met = after.probe(pose, shape, reach=14)
     excused = _through_lesions(region, kept, voxel_mm)
     if excused.mean() > MOST_UNDER_LESIONS:
         return LESIONS_COVER
@@ -67,9 +68,6 @@ def fault_in(before: Skin, after: Skin | None, region: Region, kept: np.ndarray,
     x, _, z = feature_rays().points[was_seen].T
     if held.mean() < 0.8 or (~held & (z < np.where(np.abs(x) < 48, 24, -15))).mean() > 0.02:
         return "part of its face lies outside the region that can be replaced"
-    if after is None:
-        return None
-    new, met = after.probe(pose, shape, reach=14)
     checked = (met != OUT_OF_VIEW) & ~excused & region.holds(transform(pose, shape.points))
     on_shape = np.abs(new - shape.radii) < max(1.5, 0.6 * voxel_mm)
     if checked.sum() < FEWEST_RAYS or on_shape[checked].mean() < 0.9:

@@ -11,6 +11,7 @@ from petveil.errors import ScanError
 from petveil.pipeline.faces.head import Head, Scope, find_head
 from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
+from petveil.pipeline.faces.solid import with_dots_joined
 from petveil.pipeline.faces.surface import DETAIL_MM, Skin
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool
 from petveil.pipeline.native import load_native
@@ -103,6 +104,9 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
             # At a less likely level, only a face or a clear head counts: a liver is round too.
             if (found := look(other)) and (found.shows_face or (not head and found.outline.score > 0.25)):
                 head, levels = found, other
+    if modality == "label" and not head and (joined := with_dots_joined(overview)):
+        with suppress(ScanError):
+            head = find_head(joined, levels, modality, partial(source.skin, modality=modality, levels=levels), scope)
     if doubt and not head:
         raise doubt
     if not (head and head.is_fitted) and not scope.is_quick:
@@ -151,7 +155,7 @@ def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels, seen
 def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:
     """The scan's thickness from the front and from the side, next to each other, for a person to check."""
     cv2 = load_native("cv2")
-    tissue = overview.values > levels.skin
+    tissue = overview.values > (0 if levels == Levels(0, 1) else levels.skin)  # a mask can be a thin shell
     picture = np.zeros((size, 2 * size), np.uint8)
     extent = overview.lattice.extent
     for half, (through, across) in enumerate(((1, 2), (2, 1))):

@@ -9,6 +9,7 @@ from petveil.errors import ScanError
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate, Search, pose_gap
+from petveil.pipeline.faces.solid import THIN_SHELL
 from petveil.pipeline.faces.surface import (
     BURIED,
     HEAD_BOX,
@@ -126,8 +127,7 @@ class Scope:
 
 def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, scope: Scope) -> Head | None:
     """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
-    # A mask of the skull or the skin is a shell, far thinner than the overview's blocks.
-    search = Search(overview, 0.1 if modality == "label" else levels.skin, shows_equipment=modality == "CT")
+    search = Search(overview, THIN_SHELL if modality == "label" else levels.skin, shows_equipment=modality == "CT")
     heads: list[Head] = []
     for look, most in ((search.upright, 2), (search.any_way_up, 3), (search.by_the_nose, 3)):
         candidates = [one for one in look() if (one.is_head or not scope.is_quick) and not scope.cleared(one.pose)]

@@ -34,6 +34,9 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: 
         return "CT"
     if whole and _is_a_mask(rows, values, overview.values):
         return "label"
+    # Resampling or a network can leave a mask with soft edges.
+    if claimed == "label" and overview.values.min() >= 0 and values.max(initial=0) <= 1 and (values == 0).mean() > 0.7:
+        return "label"
     if claimed in ("PET", "MR"):
         return claimed
     levels = estimate_levels(overview, "unknown")[0]

@@ -2,8 +2,13 @@
 
 import numpy as np
 
-from petveil.pipeline.grid import filled_box
+from petveil.pipeline.grid import Grid, filled_box
 from petveil.pipeline.native import load_native
+
+#: A mask of the skull or the skin fills only about this share of the overview's blocks.
+THIN_SHELL = 0.1
+#: A third of the blocks that a face passes through, and a third of a child's head.
+FEWEST_DOTS, SMALLEST_ENCLOSED_ML = 150, 300
 
 
 def solid_of(tissue: np.ndarray, *, shows_equipment: bool) -> np.ndarray:
@@ -18,6 +23,19 @@ def solid_of(tissue: np.ndarray, *, shows_equipment: bool) -> np.ndarray:
     hidden = _sides_hidden(tissue)
     solid[box] = (hidden == 6) | ((hidden == 5) & ~grown(~grown(tissue, 2), 2))
     return solid
+
+
+def with_dots_joined(mask: Grid) -> Grid | None:
+    """What a mask encloses if it traces the skin with gaps, as a threshold for fat or a contour in some slices does."""
+    marked = mask.values > 0
+    if marked.sum() < FEWEST_DOTS:
+        return None
+    padded = np.pad(marked, ((0, 0), (2, 2), (2, 2)))
+    joined = ~grown(~solid_of(grown(padded, 2), shows_equipment=False), 2)[:, 2:-2, 2:-2]
+    added = joined & ~solid_of(mask.values > THIN_SHELL, shows_equipment=False)
+    return (
+        Grid(joined.astype("f4"), mask.affine) if added.sum() * mask.lattice.voxel_ml > SMALLEST_ENCLOSED_ML else None
+    )
 
 
 def grown(mask: np.ndarray, steps: int) -> np.ndarray:
