@@ -297,6 +297,27 @@ def test_a_mask_that_traces_the_skin_with_gaps_is_a_head(kind):
     assert silhouettes(found.overview, found.levels).max() > 200
 
 
+@pytest.mark.parametrize("kind", ["CT", "mask", "skin"])
+def test_a_face_cut_out_of_its_head_is_never_no_head(kind):
+    drawn = study(props=(), yaw=20)
+    body = ndimage.binary_fill_holes(drawn.ct > -500, np.ones((3, 3, 1)))
+    places = nib.affines.apply_affine(drawn.affine, np.moveaxis(np.indices(body.shape), 0, -1))
+    face = body & (transform(np.linalg.inv(drawn.head_to_world), places)[..., 1] > 65)
+    image = {"CT": np.where(face, drawn.ct, -1000), "mask": face, "skin": face & ~ndimage.binary_erosion(body)}[kind]
+    assert miss_mm(look(image, drawn.affine).head, drawn) < 10
+
+
+@pytest.mark.parametrize("mm", [50, 70, 90])
+def test_a_real_face_cut_out_of_its_head_is_never_no_head(shared, mm):
+    image = nib.as_closest_canonical(nib.load(shared / "data/scans/head_ct.nii.gz")).slicer[::2, ::2, ::2]
+    ct = image.get_fdata()
+    pieces, _ = ndimage.label(ndimage.binary_opening(ct > -400, iterations=2))
+    body = ndimage.binary_fill_holes(pieces == np.bincount(pieces[pieces > 0]).argmax(), np.ones((3, 3, 1)))
+    front = np.arange(ct.shape[1])[:, None] > np.flatnonzero(body[..., 40:].any((0, 2)))[-1] - mm / 2
+    with suppress(ScanError):
+        assert look(np.where(body & front, ct, -1000), image.affine).head
+
+
 def test_lesions_all_over_a_head_are_no_head():
     drawn = study(props=())
     field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(drawn.ct.shape), 1.5)

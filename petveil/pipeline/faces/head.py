@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petveil.errors import ScanError
+from petveil.pipeline.faces.fragment import face_poses, fragment_in
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate, Search, pose_gap
@@ -24,7 +25,7 @@ from petveil.pipeline.faces.surface import (
 )
 from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.faces.witnesses import ends_at_a_jaw, holds_a_vault
-from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.grid import Grid, corners, transform
 
 #: Gives the smoothed skin around some world points.
 ReadSkin = Callable[[np.ndarray], Skin]
@@ -141,6 +142,8 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         if not tried:
             raise ScanError("it seems to hold a skull or a jaw, yet no part of its outline fits a head; look at it")
         heads = tried
+    if not heads and not scope.is_quick:
+        heads = _lone_faces(search.solid, read_skin, modality, scope)
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
@@ -153,6 +156,15 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
         level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
         head = _fit(replace(head.skin, level=float(level)), head.pose, head.outline)
     return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
+
+
+def _lone_faces(solid: Grid, read_skin: ReadSkin, modality: str, scope: Scope) -> list[Head]:
+    if (points := fragment_in(solid)) is None:
+        return []
+    skin = read_skin(corners(points.min(0) - 20, points.max(0) + 20))
+    skin = replace(skin, level=2 * THIN_SHELL) if modality == "label" else skin
+    heads = [_fit(skin, pose, Candidate(pose, 0, np.nan, np.nan, np.nan, 0)) for pose in face_poses(skin, points)]
+    return [head for head in heads if head.hints_at_face and not scope.cleared(head.pose)]
 
 
 def _best(heads: list[Head]) -> Head:
