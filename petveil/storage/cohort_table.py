@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -33,14 +34,19 @@ def read_cohort_table(table: Location) -> dict[str, Place]:
     places: dict[str, Place] = {}
     root = table.parent
     lines: dict[str, int] = {}
-    for line, cell, place in _named_files(table, read):
+    extras: defaultdict[str, list[Place]] = defaultdict(list)
+    for line, cell, place, is_extra in _named_files(table, read):
         path = _relative(cell, root, f"{table}, line {line}")
+        if is_extra:
+            extras[path].append(place)
+            continue
         if places.setdefault(path, place) != place:
             raise PetveilError(
                 f"{table}, lines {lines[path]} and {line}: {cell} is listed with two patients, studies or modalities"
             )
         lines[path] = line
-    return places
+    # Such a column may only refer to a file: to another visit's CT, or to an atlas that is nobody's.
+    return {path: named[0] for path, named in extras.items() if len({one.patient for one in named}) == 1} | places
 
 
 def columns_for(columns: list[str], *roles: str) -> list[int]:
@@ -78,7 +84,8 @@ def _is_path(cell: str) -> bool:
     return cell.lower() not in NOT_GIVEN and bool(re.search(r"[/\\]|\.[A-Za-z]+$", cell))
 
 
-def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place]]:
+def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place, bool]]:
+    """The line, cell and place of each file, and whether it is from one of `_other_image_columns`."""
     at = {role: next(iter(columns_for(read.columns, role)), None) for role in SPELLINGS}
     # A column named `label` or `suv` may hold a diagnosis or a number.
     files: dict[int, str | None] = {
@@ -86,9 +93,9 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
         for column, claim in _wide_columns(read.columns).items()
         if any(_is_path(cells[column]) for _, cells in read.rows)
     }
-    files |= _other_image_columns(read)
     if at["path"] is not None:
         files[at["path"]] = None
+    extras = {column: claim for column, claim in _other_image_columns(read).items() if column not in files}
     visits: dict[str, int] = {}
     spellings: dict[str, str] = {}
 
@@ -99,6 +106,7 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
     for line, cells in read.rows:
         given = {role: "" if column is None else cells[column] for role, column in at.items()}
         named = {column: cells[column] for column in files if cells[column].lower() not in NOT_GIVEN}
+        named |= {column: cells[column] for column in extras if _is_path(cells[column])}
         if not named:
             continue
         patient, study = (as_first_spelt(given[role]) for role in ("patient", "study"))
@@ -117,7 +125,8 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
             visits[patient] = visits.get(patient, 0) + 1
             study = str(visits[patient])
         for column, cell in named.items():
-            yield line, cell, Place("manifest", patient, study, files[column] or claim_of(given["modality"]))
+            claim = extras.get(column) or files[column] or claim_of(given["modality"])
+            yield line, cell, Place("manifest", patient, study, claim), column in extras
 
 
 def _relative(cell: str, root: Location, where: str) -> str:

@@ -145,6 +145,13 @@ def test_a_column_of_files_may_have_a_longer_title(tmp_path, make, title, claime
     assert [scan.claimed for scan in find_cohort(tmp_path / "list.csv").scans] == ["CT", "PET", *claimed]
 
 
+def test_a_column_that_only_refers_to_a_file_changes_nothing(tmp_path, make):
+    rows = "1,a,1a.nii,1a.nii,atlas.nii,negative\n1,b,1b.nii,1a.nii,atlas.nii,t.nii\n2,a,2.nii,2.nii,atlas.nii,"
+    make(tmp_path, {"list.csv": f"patient,study,ct,baseline_ct,atlas_mask,tumor\n{rows}", "1a.nii": b""})
+    found = {scan.path: scan.patient + scan.study for scan in find_cohort(tmp_path / "list.csv").scans}
+    assert found == {"1a.nii": "1a", "1b.nii": "1b", "t.nii": "1b", "2.nii": "2a"}
+
+
 def test_excel_manifest_with_absolute_paths(tmp_path, make):
     make(tmp_path, ["far/ct.nii", "in/x.txt"])
     book = openpyxl.Workbook()
