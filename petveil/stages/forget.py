@@ -43,7 +43,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         settled = {scan["id"] for scan in scans if own}
         own += [scan for scan in as_defaced if scan["id"] not in settled and store.alias(scan["patient"]) == alias]
         paths, ids = {scan["path"] for scan in own}, {scan["id"] for scan in own}
-        marks = {*map(store.alias, paths), *(mark for scan_id in ids for mark in marks_of_content(store, scan_id))}
+        marks = {*map(store.alias, paths), *marks_of_content(store, ids, {scan["id"] for scan in scans} - ids)}
         ledger.set_forgotten(forgotten | {alias: sorted(marks.union(forgotten.get(alias) or ()))})
         released = _withdraw_released(shelf, alias, paths, ids)
         tidy_review(out, [])

@@ -1,20 +1,23 @@
 """Keep patients who withdrew out of every later run, also when they or their files are renamed."""
 
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import Any
 
 from petveil.storage.cohort import Cohort, ScanFile, beside, without_patients
 from petveil.storage.digests import content_digest
-from petveil.storage.files import StopError
+from petveil.storage.files import Location, StopError
 from petveil.storage.ledger import Ledger
 from petveil.storage.store import Store
 
 MOST_NAMED = 10
+CONTENT = "content-of-"
 IN_DOUBT = "it is not clear which files are of a patient who withdrew; `petveil status` gives the cause"
 
 
 def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
-    """A patient is known by their name, by any path that was theirs, or by the content of one of their scans."""
+    """A patient is known by their name, by any path that was theirs, or by the content of their scans."""
     ledger = Ledger(store)
     if not (forgotten := ledger.forgotten()):
         return cohort
@@ -23,10 +26,12 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     by_path = {patient: whose[file] for file, patient in patient_of.items() if file in whose}
     by_name = {patient: alias for patient in {*patient_of.values()} if (alias := store.alias(patient)) in forgotten}
     listed = {scan["path"] for scan in ledger.scans()}
-    for scan in cohort.scans:
-        is_new = scan.path not in listed and scan.patient not in by_path and scan.patient not in by_name
-        if is_new and _size_mark(store, scan.stamp) in whose and (mark := _content_mark(store, cohort, scan)) in whose:
-            by_path[scan.patient] = whose[mark]
+    new = [
+        scan
+        for scan in cohort.scans
+        if scan.path not in listed and not (scan.patient in by_path or scan.patient in by_name)
+    ]
+    by_path |= _known_by_content(store, cohort.root, new, whose)
     gone = by_path | by_name
     if merged := {scan.patient for scan in cohort.scans if scan.path in listed} & by_path.keys() - by_name.keys():
         raise StopError(
@@ -37,10 +42,10 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     kept = without_patients(cohort, gone.__contains__)
     # Release 0.1.0 noted only the name, so any file that its last run did not take in may be theirs.
     unsure = [alias for alias, files in forgotten.items() if files is None]
-    if unsure and (new := {scan.patient for scan in kept.scans if scan.path not in listed}):
+    if unsure and (arrived := {scan.patient for scan in kept.scans if scan.path not in listed}):
         raise StopError(
             f"a withdrawal was noted by name alone, names may have changed since, and there are new files, of: "
-            f"{_some(new)}. Take out any that are of a patient who withdrew, then confirm with: "
+            f"{_some(arrived)}. Take out any that are of a patient who withdrew, then confirm with: "
             + "; ".join(f"petveil forget DIR {alias}" for alias in unsure),
             IN_DOUBT,
         )
@@ -53,23 +58,46 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     return kept
 
 
-def marks_of_content(store: Store, scan_id: str) -> list[str]:
-    """Opaque ids by which to know a stored scan again. Masks have none, since two patients' can be the same."""
-    volume, head = ((store.root / "scans" / scan_id / name).receipt(whole=False) for name in ("volume", "head"))
-    if not volume or not head or head.facts["modality"] == "label" or head.facts["blank"]:
-        return []
-    return [_size_mark(store, volume.facts["stamp"]), store.alias(volume.facts["digest"])]
+def marks_of_content(store: Store, own: Collection[str], others: Iterable[str]) -> set[str]:
+    """Opaque ids by which to know these stored scans again. A mask or a shared template says nothing of whose it is."""
+
+    def facts(scan_id: str, result: str) -> dict[str, Any]:
+        receipt = (store.root / "scans" / scan_id / result).receipt(whole=False)
+        return receipt.facts if receipt else {}
+
+    heads = {scan_id: facts(scan_id, "head") for scan_id in own}
+    scans = [
+        facts(scan_id, "volume")
+        for scan_id, head in heads.items()
+        if head and head["modality"] != "label" and not head["blank"]
+    ]
+    shared = {facts(scan_id, "volume").get("digest") for scan_id in others} if scans else set()
+    telling = [scan for scan in scans if scan and scan["digest"] not in shared]
+    return {
+        mark for scan in telling for mark in (_size_mark(store, scan["stamp"]), CONTENT + store.alias(scan["digest"]))
+    }
+
+
+def _known_by_content(store: Store, root: Location, new: Iterable[ScanFile], whose: dict[str, str]) -> dict[str, str]:
+    """The patients who hold every marked scan of one who withdrew, with that one's id. Only some is an error."""
+    held: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for scan in new:
+        if _size_mark(store, scan.stamp) in whose:
+            with suppress(OSError):  # the audit gives the cause
+                mark = CONTENT + store.alias(content_digest(tuple(beside(root, part) for part in scan.parts)))
+                if mark in whose:
+                    held[scan.patient, whose[mark]][mark] = scan.path
+    counts = Counter(alias for mark, alias in whose.items() if mark.startswith(CONTENT))
+    if partly := [path for (_, alias), files in held.items() if len(files) < counts[alias] for path in files.values()]:
+        raise StopError(
+            f"{_some(partly)}: this is a scan of a patient who withdrew; take it out of the cohort", IN_DOUBT
+        )
+    return dict(held.keys())
 
 
 def _size_mark(store: Store, stamp: str) -> str:
     """Saves reading files that cannot be the same."""
     return store.alias(f"{stamp.partition(':')[0]} bytes")
-
-
-def _content_mark(store: Store, cohort: Cohort, scan: ScanFile) -> str:
-    with suppress(OSError):  # the audit gives the cause
-        return store.alias(content_digest(tuple(beside(cohort.root, part) for part in scan.parts)))
-    return ""
 
 
 def _some(names: Collection[str]) -> str:
