@@ -23,9 +23,11 @@ from petveil.storage.volume import Volume
 MOST_LESION_ML = 5000
 #: A mask whose name says nothing is taken for anatomy if it marks this much of the face.
 MOST_UNNAMED_ML = 60
+#: Resampling leaves a faint ringing around a mask.
+FAINTEST_MARK = 0.02
 MOST_LESION_VOXELS = 4_000_000
 OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
-HOLLOW = "it is a hollow mask, whose face cannot be placed without a scan in its study that shares its frame"
+HOLLOW = "it is a hollow mask, in which a new face can be neither placed nor checked; fill it, or leave it out"
 NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file that shares its frame"
 
 
@@ -194,7 +196,8 @@ def _marked(file: Original, planes: slice | None) -> Voxels | None:
     most = min(MOST_LESION_ML / file.lattice.voxel_ml, MOST_LESION_VOXELS)
     found = np.zeros(0, np.int64)
     for start, values in file.volume.source().read((planes, slice(0, height), slice(0, width))):
-        if np.count_nonzero(values) > most or len(found) > most:
+        marked = np.flatnonzero(values > FAINTEST_MARK)
+        if len(marked) > most or len(found) > most:
             return None
-        found = np.union1d(found, np.flatnonzero(values > 0) + (planes.start + start) * height * width)
+        found = np.union1d(found, marked + (planes.start + start) * height * width)
     return Voxels(file.lattice, found)

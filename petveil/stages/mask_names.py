@@ -9,7 +9,7 @@ from petveil.storage.words import split_structure, words_of
 
 #: HECKTOR's lesion mask has only the name of its patient's folder.
 HECKTOR_MASK = re.compile(r"(?:.*/)?([A-Z]{3,4}-\d{3})/\1")
-LESION_FOLDER = r"labels(t|va)|lesion|(tumou?rs?|gtv)$"
+LESION_FOLDER = r"labels(t|va)|lesion|(tumou?rs?|gtvs?|metastas[ei]s)$"
 
 
 def marks(path: str, structures: Sequence[str] = ()) -> str | None:

@@ -14,6 +14,7 @@ from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.surface import REACH_MM, Skin
 from petveil.pipeline.native import load_native
 from petveil.settings import Settings
+from petveil.stages.mask_names import marks
 from petveil.stages.picture import store_landmarks, store_picture
 from petveil.stages.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_denoisers, plan_key
 from petveil.storage.cohort import ScanFile, beside
@@ -36,7 +37,8 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     group.withdraw()
     stored, glance = _store_volume(group, cohort, scan)
     source = Volume.of(group / "volume", stored).source()
-    head = _store_head(group / "head", stored.key, source, scan.claimed, glance)
+    claimed = scan.claimed or ("label" if marks(scan.path, scan.structures) == "lesions" else None)
+    head = _store_head(group / "head", stored.key, source, claimed, glance)
     receipts = {"volume": stored, "head": head}
     if head.facts["pose"]:
         receipts["picture"] = store_picture(group / "picture", head, source, settings.rendering)

@@ -7,7 +7,11 @@ from petveil.storage.file_kinds import stem_of
 from petveil.storage.loose_layout import Place
 from petveil.storage.words import read_name, split_structure
 
-OUTLINES = re.compile(r"ground[\W_]?truths?|rt[\W_]?structs?|structures|contours?|delineations?", re.IGNORECASE)
+OUTLINES = re.compile(
+    r"(?<![^\W_])(ground[\W_]?truths?|rt[\W_]?structs?|structures|contours?|delineations?|predictions?"
+    r"|tumou?rs|gtvs|metastas[ei]s|(lymph[\W_]?)?nodes?|nodules?)(?![^\W_])",
+    re.IGNORECASE,
+)
 Words = tuple[str, ...]
 
 

@@ -125,10 +125,13 @@ def test_a_lesion_is_kept_however_its_mask_is_filed(cohort, out, name):
     assert_defaced(cohort, out, "p/pet.nii", drawn)
 
 
-def test_a_lesion_with_a_soft_mask_is_kept(cohort, out):
+@pytest.mark.parametrize(
+    ("name", "peak", "order"), [("p/mask.nii", 1, 1), ("tumors/p.nii", 1, 3), ("p/gtv.nii", 255, 1)]
+)
+def test_a_lesion_with_a_soft_mask_is_kept(cohort, out, name, peak, order):
     drawn = study(0, lesions=("cheek",))
     save(cohort / "p/pet.nii", drawn.pet, drawn.affine)
-    save(cohort / "p/tumor_mask.nii", ndimage.gaussian_filter((drawn.lesions > 0).astype("f4"), 0.6), drawn.affine)
+    save(cohort / name, ndimage.shift((drawn.lesions > 0).astype("f4") * peak, 0.3, order=order), drawn.affine)
     assert petveil.deface(cohort, out)["outcomes"] == {"defaced": 1, "no_head": 1, "withheld": 0}
     assert not region_of(out, "p/pet.nii")[drawn.lesions > 0].any()
 
@@ -459,6 +462,20 @@ def test_a_forgotten_patient_stays_out_when_their_files_are_moved(cohort, out):
     assert {row["patient"] for row in scans(out).values()} == {"ben", "cleo"}
     petveil.forget(out, "anna", undo=True)
     assert petveil.audit(cohort, out)["cohort"]["patients"] == 3
+
+
+def test_a_template_that_others_hold_too_is_not_taken_for_a_forgotten_patient(cohort, out):
+    def add(number, name):
+        save(save_study(cohort, number, name=name) / "template.nii", study(5).pet, study(5).affine)
+
+    add(0, "anna"), add(1, "ben")
+    petveil.audit(cohort, out)
+    petveil.forget(out, "anna")
+    add(2, "cleo")
+    assert petveil.audit(cohort, out)["cohort"]["patients"] == 2
+    shutil.copy(cohort / "anna/visit 0/SUV.nii", cohort / "dora_pet.nii")
+    with pytest.raises(petveil.PetveilError, match=r"dora_pet\.nii: this is a scan of a patient who withdrew"):
+        petveil.audit(cohort, out)
 
 
 def test_a_patient_who_was_released_under_another_name_is_forgotten_whole(cohort, out):

@@ -34,8 +34,7 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: 
         return "CT"
     if whole and _is_a_mask(rows, values, overview.values):
         return "label"
-    # Resampling or a network can leave a mask with soft edges.
-    if claimed == "label" and overview.values.min() >= 0 and values.max(initial=0) <= 1 and (values == 0).mean() > 0.7:
+    if claimed == "label" and _is_a_soft_mask(overview.values):
         return "label"
     if claimed in ("PET", "MR"):
         return claimed
@@ -59,6 +58,12 @@ def _is_a_mask(rows: np.ndarray, values: np.ndarray, means: np.ndarray) -> bool:
         return True
     steady = (rows[:, 1:] == rows[:, :-1])[rows[:, 1:] != 0]
     return bool(steady.mean() > 0.6 and (means == 0).mean() > 0.3)
+
+
+def _is_a_soft_mask(means: np.ndarray) -> bool:
+    """Resampling or a network leaves soft edges. What is large and runs past 1 may be a scan."""
+    peak = means.max()
+    return bool(peak > 0.05 and (np.abs(means) > 1e-4 * peak).mean() < (0.3 if peak < 1.1 else 0.03))
 
 
 def _is_in_hounsfield_units(values: np.ndarray, means: np.ndarray) -> bool:

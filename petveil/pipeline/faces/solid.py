@@ -27,7 +27,7 @@ def solid_of(tissue: np.ndarray, *, shows_equipment: bool) -> np.ndarray:
 
 def with_dots_joined(mask: Grid) -> Grid | None:
     """What a mask encloses if it traces the skin with gaps, as a threshold for fat or a contour in some slices does."""
-    marked = mask.values > 0
+    marked = mask.values > 1e-4  # above the ringing that resampling leaves
     if marked.sum() < FEWEST_DOTS:
         return None
     padded = np.pad(marked, ((0, 0), (2, 2), (2, 2)))
