@@ -204,6 +204,7 @@ def test_two_people_get_the_same_new_face(cohort, out):
     for patient in range(3):
         save_study(cohort, patient)
     summary = petveil.deface(cohort, out)
+    assert "cannot tell a match from luck" in (out / "report.html").read_text()
     ids = [row["id"] for row in scans(out).values() if row["modality"] == "CT"]
     spread = {
         section: np.nanmedian(
