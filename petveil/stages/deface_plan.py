@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from petveil.pipeline.defacing.proof import LESIONS_COVER, confirm_pose, lesions_cover_face, share_a_frame
-from petveil.pipeline.defacing.region import MIDDLE, Region, plan_region
+from petveil.pipeline.defacing.region import Region, plan_region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap
@@ -147,7 +147,7 @@ def _shares_frame(file: Original, leader: Original) -> bool:
 
 def _lies_in(mask: Original, region: Region) -> bool:
     """A skull's or brain's outline fits the template at any turn, so only where it lies can be compared."""
-    return mask.pose is not None and bool(np.linalg.norm(transform(mask.pose - region.pose, MIDDLE)) < 70)
+    return mask.pose is not None and region.mm_from_head_at(mask.pose) < 70
 
 
 def _is_covered(mask: Original, region: Region) -> bool:
@@ -196,8 +196,8 @@ def _marked(file: Original, planes: slice | None) -> Voxels | None:
     most = min(MOST_LESION_ML / file.lattice.voxel_ml, MOST_LESION_VOXELS)
     found = np.zeros(0, np.int64)
     for start, values in file.volume.source().read((planes, slice(0, height), slice(0, width))):
-        marked = np.flatnonzero(values > FAINTEST_MARK)
-        if len(marked) > most or len(found) > most:
+        marked = values > FAINTEST_MARK
+        if np.count_nonzero(marked) > most or len(found) > most:
             return None
-        found = np.union1d(found, marked + (planes.start + start) * height * width)
+        found = np.union1d(found, np.flatnonzero(marked) + (planes.start + start) * height * width)
     return Voxels(file.lattice, found)

@@ -74,7 +74,7 @@ def marks_of_content(store: Store, own: Collection[str], others: Iterable[str]) 
     shared = {facts(scan_id, "volume").get("digest") for scan_id in others} if scans else set()
     telling = [scan for scan in scans if scan and scan["digest"] not in shared]
     return {
-        mark for scan in telling for mark in (_size_mark(store, scan["stamp"]), CONTENT + store.alias(scan["digest"]))
+        mark for scan in telling for mark in (_size_mark(store, scan["stamp"]), _content_mark(store, scan["digest"]))
     }
 
 
@@ -84,7 +84,7 @@ def _known_by_content(store: Store, root: Location, new: Iterable[ScanFile], who
     for scan in new:
         if _size_mark(store, scan.stamp) in whose:
             with suppress(OSError):  # the audit gives the cause
-                mark = CONTENT + store.alias(content_digest(tuple(beside(root, part) for part in scan.parts)))
+                mark = _content_mark(store, content_digest(tuple(beside(root, part) for part in scan.parts)))
                 if mark in whose:
                     held[scan.patient, whose[mark]][mark] = scan.path
     counts = Counter(alias for mark, alias in whose.items() if mark.startswith(CONTENT))
@@ -93,6 +93,10 @@ def _known_by_content(store: Store, root: Location, new: Iterable[ScanFile], who
             f"{_some(partly)}: this is a scan of a patient who withdrew; take it out of the cohort", IN_DOUBT
         )
     return dict(held.keys())
+
+
+def _content_mark(store: Store, digest: str) -> str:
+    return CONTENT + store.alias(digest)
 
 
 def _size_mark(store: Store, stamp: str) -> str:

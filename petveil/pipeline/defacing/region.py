@@ -81,9 +81,13 @@ class Region:
     def holds_face_at(self, pose: np.ndarray) -> bool:
         return bool(self.holds(transform(pose, feature_rays()[::7].points)).mean() > 0.6)
 
+    def mm_from_head_at(self, pose: np.ndarray) -> float:
+        """Between the middles of the two heads, however they are turned."""
+        return float(np.linalg.norm(transform(pose - self.pose, MIDDLE)))
+
     def encloses_head_at(self, pose: np.ndarray) -> bool:
         """Whether a head at this pose is a smaller one, inside this one."""
-        apart = np.linalg.norm(transform(pose - self.pose, MIDDLE)) / size_of(self.pose)
+        apart = self.mm_from_head_at(pose) / size_of(self.pose)
         return bool(size_of(pose) < 0.85 * size_of(self.pose) and apart < 45)
 
     def shape_along(self, rays: Rays) -> Rays:

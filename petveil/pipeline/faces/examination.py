@@ -88,13 +88,13 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
         overview = overview if _is_binary(glance, overview) else source.pooled(None, OVERVIEW_MM, (0, 1), 0)
     levels, *others = estimate_levels(overview, modality)
 
-    def look(levels: Levels) -> Head | None:
+    def look(grid: Grid, levels: Levels) -> Head | None:
         read_skin = partial(source.skin, modality=modality, levels=levels)
-        return find_head(overview, levels, modality, read_skin, scope)
+        return find_head(grid, levels, modality, read_skin, scope)
 
     head, doubt = None, None
     try:
-        head = look(levels)
+        head = look(overview, levels)
     except ScanError as error:
         doubt = error
     for other in others:
@@ -102,11 +102,11 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None, s
             break
         with suppress(ScanError):
             # At a less likely level, only a face or a clear head counts: a liver is round too.
-            if (found := look(other)) and (found.shows_face or (not head and found.outline.score > 0.25)):
+            if (found := look(overview, other)) and (found.shows_face or (not head and found.outline.score > 0.25)):
                 head, levels = found, other
     if modality == "label" and not head and (joined := with_dots_joined(overview)):
         with suppress(ScanError):
-            head = find_head(joined, levels, modality, partial(source.skin, modality=modality, levels=levels), scope)
+            head = look(joined, levels)
     if doubt and not head:
         raise doubt
     if not (head and head.is_fitted) and not scope.is_quick:

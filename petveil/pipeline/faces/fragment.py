@@ -1,17 +1,14 @@
 """Where a face could lie in a piece too small or thin to have a head's outline: a cut-out, a cast, a patch of skin."""
 
-from functools import cache
-
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import ANATOMY, rotation
-from petveil.pipeline.faces.search import pose_gap
-from petveil.pipeline.faces.surface import Skin, relief_match
+from petveil.pipeline.faces.sculpt import ANATOMY
+from petveil.pipeline.faces.search import nose_first, pose_gap
+from petveil.pipeline.faces.surface import Skin, relief_scores
 from petveil.pipeline.faces.template import feature_rays, sphere
 from petveil.pipeline.grid import Grid, transform
 
 LARGEST_ML, LONGEST_MM, NARROWEST_MM = 2500, 360, 60
-ROLLS, SIZES = range(0, 360, 30), (0.75, 1.0)
 MOST_COMPARED, MOST_POSES = 120, 8
 
 
@@ -33,9 +30,8 @@ def face_poses(skin: Skin, points: np.ndarray) -> list[np.ndarray]:
     gentle = np.stack([np.ones_like(up), across, up, across**2], 1)
     gaps -= np.nan_to_num(gaps) @ np.linalg.pinv(gentle).T @ gentle.T
     close = poses[np.argsort(-np.nansum(1 / (1 + (gaps / 4) ** 2), axis=1), kind="stable")[:MOST_COMPARED]]
-    matches = [relief_match(skin.probe(pose, feature_rays())[0]) for pose in close]
     best: list[np.ndarray] = []
-    for pose in close[np.argsort([-likeness * in_view**0.25 for likeness, in_view in matches], kind="stable")[:40]]:
+    for pose in close[np.argsort(-relief_scores(skin, close), kind="stable")[:40]]:
         if len(best) < MOST_POSES and all(pose_gap(pose, other) > 20 for other in best):
             best.append(pose)
     return best
@@ -43,20 +39,8 @@ def face_poses(skin: Skin, points: np.ndarray) -> list[np.ndarray]:
 
 def _starts(points: np.ndarray) -> np.ndarray:
     """The nose's tip is the furthest point in its direction; or, between full cheeks, the furthest near the middle."""
-    turns, around = _turns(), points - points.mean(0)
-    ahead = around @ turns[:, 0, :, 1].T
+    forwards, around = sphere(60), points - points.mean(0)
+    ahead = around @ (0.75 * forwards).T  # shortened, so `aside` also grows with the distance from the middle
     aside = np.sqrt(np.maximum((around**2).sum(1, keepdims=True) - ahead**2, 0))
     tips = points[np.stack([ahead.argmax(0), (ahead - 0.4 * aside).argmax(0)])]
-    poses = np.zeros((2, *turns.shape[:2], 4, 4))
-    poses[..., :3, :3], poses[..., :3, 3], poses[..., 3, 3] = turns, tips[:, :, None] - turns @ ANATOMY["nose_tip"], 1
-    return poses.reshape(-1, 4, 4)
-
-
-@cache
-def _turns() -> np.ndarray:
-    """(directions of gaze, rolls and sizes, 3, 3)."""
-    forwards = sphere(60)
-    sideways = np.cross(forwards, [0, 0, 1])
-    sideways /= np.linalg.norm(sideways, axis=1, keepdims=True)
-    facing = np.stack([sideways, forwards, np.cross(sideways, forwards)], 2)
-    return facing[:, None] @ np.array([size * rotation((0, roll, 0)) for size in SIZES for roll in ROLLS])
+    return nose_first(tips, forwards, np.array([0, 0, 1]), np.array(ANATOMY["nose_tip"])).reshape(-1, 4, 4)

@@ -18,7 +18,7 @@ from petveil.pipeline.faces.surface import (
     Skin,
     face_likeness,
     fit_head,
-    relief_match,
+    relief_scores,
     size_of,
     tissue_level,
     turned,
@@ -213,8 +213,7 @@ def _fit(skin: Skin, pose: np.ndarray, outline: Candidate) -> Head:
 def _toward_the_face(skin: Skin, pose: np.ndarray) -> np.ndarray:
     """A round head fits at many turns, so look about for the one at which eyes and nose line up."""
     turns = [turned(pose, rotation((pitch, 0, yaw))) for pitch in range(-32, 33, 8) for yaw in (-11, 0, 11)]
-    matches = [relief_match(skin.probe(turn, feature_rays())[0]) for turn in turns]
-    return turns[int(np.argmax([likeness * in_view**0.25 for likeness, in_view in matches]))]
+    return turns[relief_scores(skin, turns).argmax()]
 
 
 def _with_obstacles(head: Head, solid: Grid) -> Head:

@@ -97,14 +97,7 @@ class Search:
     def by_the_nose(self) -> list[Candidate]:
         """For a view so tight, or a head so hemmed in, that its thickest place says nothing of where it lies."""
         tips, forwards = _bumps(self._body)
-        sideways = np.cross(forwards, np.eye(3)[np.abs(forwards).argmin(1)])
-        sideways /= np.linalg.norm(sideways, axis=1, keepdims=True)
-        facing = np.stack([sideways, forwards, np.cross(sideways, forwards)], 2)
-        rolls = np.array([size * rotation((0, roll, 0)) for size in (0.75, 1.0) for roll in range(0, 360, 30)])
-        poses = np.zeros((len(tips), len(rolls), 4, 4))
-        poses[..., :3, :3] = facing[:, None] @ rolls
-        poses[..., :3, 3] = tips[:, None] - poses[..., :3, :3] @ NOSE
-        poses[..., 3, 3] = 1
+        poses = nose_first(tips, forwards, np.eye(3)[np.abs(forwards).argmin(1)], NOSE)
         return self._run(poses, each=4, keep=40)
 
     def _around_seeds(self, turns: np.ndarray) -> np.ndarray:
@@ -163,6 +156,19 @@ class Search:
 def _mean_in_view(values: np.ndarray) -> np.ndarray:
     in_view = np.isfinite(values).sum(1)
     return np.where(in_view > 0.3 * values.shape[1], np.nansum(values, 1) / np.maximum(in_view, 1), np.nan)
+
+
+def nose_first(tips: np.ndarray, forwards: np.ndarray, ups: np.ndarray, nose: np.ndarray) -> np.ndarray:
+    """(..., forwards, sizes and rolls, 4, 4): poses with `nose` on each tip, facing forwards, rolled from `ups`."""
+    sideways = np.cross(forwards, ups)
+    sideways /= np.linalg.norm(sideways, axis=1, keepdims=True)
+    facing = np.stack([sideways, forwards, np.cross(sideways, forwards)], 2)
+    rolls = np.array([size * rotation((0, roll, 0)) for size in (0.75, 1.0) for roll in range(0, 360, 30)])
+    poses = np.zeros((*tips.shape[:-1], len(rolls), 4, 4))
+    poses[..., :3, :3] = facing[:, None] @ rolls
+    poses[..., :3, 3] = tips[..., None, :] - poses[..., :3, :3] @ nose
+    poses[..., 3, 3] = 1
+    return poses
 
 
 def pose_gap(first: np.ndarray, second: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Measure the skin along the template's rays, and fit the template to it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -137,6 +138,12 @@ def face_likeness(skin: Skin, pose: np.ndarray) -> tuple[float, float]:
         solid, _ = relief_match(skin.probe(pose, feature_rays(), thin_nose=False)[0])
         likeness = min(likeness, solid + THIN_NOSE_ADDS)
     return likeness, in_view
+
+
+def relief_scores(skin: Skin, poses: Iterable[np.ndarray]) -> np.ndarray:
+    """For choosing among poses: `relief_match`'s likeness, lowered a little where less of the face is in view."""
+    matches = (relief_match(skin.probe(pose, feature_rays())[0]) for pose in poses)
+    return np.array([likeness * in_view**0.25 for likeness, in_view in matches])
 
 
 def relief_match(radii: np.ndarray) -> tuple[float, float]:
