@@ -12,8 +12,10 @@ from functools import partial
 
 import numpy as np
 
+from petveil.pipeline.faces.landmarks import Landmarker
 from petveil.pipeline.faces.sculpt import Shape, rotation, skin_distance
 from petveil.pipeline.matching.landmarks import MATCHERS, distance_matrix
+from petveil.storage.models import load_models
 
 PIXELS = 128
 FIELD_MM = 260
@@ -34,14 +36,8 @@ def picture(rng: np.random.Generator) -> np.ndarray:
 
 def faces(count: int, rng: np.random.Generator) -> np.ndarray:
     """Landmarks in MediaPipe's own units, where the picture is 1 wide."""
-    from mediapipe.python.solutions.face_mesh import FaceMesh
-
-    found = []
-    with FaceMesh(static_image_mode=True) as mesh:
-        for _ in range(count):
-            for face in mesh.process(np.dstack([picture(rng)] * 3)).multi_face_landmarks or []:
-                found.append([(point.x, point.y, point.z) for point in face.landmark])
-    return np.array(found)
+    landmarker = Landmarker(load_models())
+    return np.array([found.points for _ in range(count) if (found := landmarker.place(picture(rng)))], float)
 
 
 def open3d_distances(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:

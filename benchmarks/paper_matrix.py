@@ -21,12 +21,13 @@ from petveil import phantom
 from petveil.flows.matching import match
 from petveil.flows.photos import landmark_photos
 from petveil.flows.run import Run, open_run
-from petveil.pipeline.faces.landmarks import place_landmarks
+from petveil.pipeline.faces.landmarks import Landmarker
 from petveil.pipeline.faces.sculpt import Shape
 from petveil.settings import load_settings
 from petveil.stages.objectives import retrieval
 from petveil.stages.series import Entry, Series, Side, summarise
 from petveil.storage.blocks import Member
+from petveil.storage.models import load_models
 from petveil.storage.photos import find_photos
 from petveil.storage.variables import LANDMARKS
 
@@ -37,12 +38,12 @@ NEWCOMERS = 10
 def faces(run: Run, count: int) -> dict[str, list[Entry]]:
     """People on whose two pictures landmarks were placed, so that the matrix has its full size."""
     entries: dict[str, list[Entry]] = {"PET": [], "CT": []}
-    rng = np.random.default_rng(2)
+    rng, landmarker = np.random.default_rng(2), Landmarker(load_models())
     while (number := len(entries["CT"])) < count:
         shape = Shape.draw(rng)
         ct, pet = (portrait(shape, rng, jitter=0.2) for _ in range(2))
         pet = gaussian_filter(pet + rng.normal(0, 25, pet.shape), 1).clip(0, 255).astype("u1")
-        found = {"PET": place_landmarks(pet), "CT": place_landmarks(ct)}
+        found = {"PET": landmarker.place(pet), "CT": landmarker.place(ct)}
         for modality, landmarks in found.items() if all(found.values()) else ():
             member = Member(f"made/{modality}-{number}", "")
             (run.store.root / member.result).write("", {}, {LANDMARKS: landmarks.points})

@@ -3,6 +3,7 @@ from .api import audit as audit
 from .api import deface as deface
 from .api import demo as demo
 from .api import forget as forget
+from .api import models as models
 from .api import phantom as phantom
 from .api import status as status
 from .api import verify as verify

@@ -21,8 +21,8 @@ def audit(
 ) -> dict[str, Any]:
     """Audit a cohort, write the results to `out`, and return what `summary.json` holds.
 
-    `options` are `config`, `workers`, `scheduler`, `only_failed` and `patients`, as the command has them; and any
-    setting, as a TOML file would give it: `preset="paper"`, `rendering={"size": 256}`.
+    `options` are `config`, `models`, `workers`, `scheduler`, `only_failed` and `patients`, as the command has them;
+    and any setting, as a TOML file would give it: `preset="paper"`, `rendering={"size": 256}`.
     """
     from petveil.flows.audit import run_audit
 
@@ -78,6 +78,15 @@ def status(out: Where) -> dict[str, Any]:
     return read_status(locate(out))
 
 
+def models(folder: Where | None = None) -> str:
+    """Fetch the face models that a folder lacks, by default petveil's own, and return the folder."""
+    from petveil.storage.models import default_folder, fetch_models, local_folder
+
+    target = default_folder() if folder is None else local_folder(folder)
+    fetch_models(target)
+    return str(target)
+
+
 def phantom(
     folder: Where,
     *,
@@ -130,6 +139,7 @@ def _arguments(
     config: Where | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    models: Where | None = None,
     only_failed: bool = False,
     patients: Sequence[str] | None = None,
     **settings: Any,
@@ -140,6 +150,7 @@ def _arguments(
 
     if workers and scheduler:
         raise PetveilError("give --workers or --scheduler, not both: a scheduler brings its own workers")
-    flags = merged(merged(settings, flags), {"compute": {"workers": workers, "scheduler": scheduler}})
+    flags = merged(merged(settings, flags), {"models": _given(models)})
+    flags = merged(flags, {"compute": {"workers": workers, "scheduler": scheduler}})
     choice = Choice(only_failed, (patients,) if isinstance(patients, str) else tuple(patients or ()))
     return locate(cohort), locate(out), load_settings(config, **flags), choice

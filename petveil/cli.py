@@ -33,6 +33,7 @@ Cohort = Annotated[str, typer.Argument(help="A folder of NIfTI scans, a manifest
 Out = Annotated[str, typer.Option(help="The folder for the results; local or s3://.", metavar="DIR")]
 Results = Annotated[str, typer.Argument(help="The folder that --out named.", metavar="DIR")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
+Models = Annotated[str | None, typer.Option(help="Read the face models here, and fetch nothing.", metavar="DIR")]
 Workers = Annotated[int | None, typer.Option(help="Local worker processes; by default one a core.", metavar="N")]
 Scheduler = Annotated[str | None, typer.Option(help="Use this Dask scheduler's workers.", metavar="ADDRESS")]
 OnlyFailed = Annotated[bool, typer.Option("--only-failed", help="Work only on patients who failed last time.")]
@@ -79,6 +80,7 @@ def audit(
         bool, typer.Option("--retrain", help="Train the deep denoiser again, if the cohort has changed.")
     ] = False,
     config: Config = None,
+    models: Models = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     only_failed: OnlyFailed = False,
@@ -104,6 +106,7 @@ def deface(
         str | None, typer.Option(help="The secret key for pseudonyms; by default DIR/pseudonyms.key.", metavar="FILE")
     ] = None,
     config: Config = None,
+    models: Models = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     only_failed: OnlyFailed = False,
@@ -150,6 +153,17 @@ def status(
     """Show what is done, what failed and why; also during a run."""
     found = api.status(out)
     print(json.dumps(found, indent=1) if as_json else console.status_text(found, patients or [], everything))
+
+
+@app.command(name="models")
+def fetch_models(
+    folder: Annotated[str | None, typer.Argument(help="By default, petveil's own folder.", metavar="[DIR]")] = None,
+) -> None:
+    """Fetch and check the face models, for a machine with no network.
+
+    Bring DIR to that machine, and give it as --models.
+    """
+    print(f"The face models are in {api.models(folder)}")
 
 
 @app.command()

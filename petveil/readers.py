@@ -23,7 +23,7 @@ Where = str | os.PathLike[str] | Location
 
 def simulate(
     *, out: Where | None = None, workers: int | None = None, scheduler: str | None = None, **settings: Any
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """Run the published reader model. `settings` are those of `Simulation`, and default to the paper's sweep.
 
     Returns `ira` and `agt`, with their spread and significance, over the dimensions `noise` and `readers`.
@@ -42,7 +42,7 @@ def simulate(
     )
 
 
-def analyze(ratings: "Where | pd.DataFrame", *, out: Where | None = None, **table: Any) -> "Analysis[pd.DataFrame]":
+def analyze(ratings: Where | pd.DataFrame, *, out: Where | None = None, **table: Any) -> Analysis[pd.DataFrame]:
     """Analyse a file or DataFrame of ratings. `table` may give `scale`, `sheet` and `ignore`.
 
     Returns a named tuple of DataFrames: `agreement`, `regression`, `weights`, `mixture`, `gold_standard`, `counts`.
@@ -56,7 +56,7 @@ def analyze(ratings: "Where | pd.DataFrame", *, out: Where | None = None, **tabl
     return Analysis(*map(pd.DataFrame, tables))
 
 
-def plan(ratings: "Where | pd.DataFrame", *, out: Where | None = None, **settings: Any) -> "xr.Dataset":
+def plan(ratings: Where | pd.DataFrame, *, out: Where | None = None, **settings: Any) -> xr.Dataset:
     """Size a study from a pilot. `settings` are those of `analyze` and of `Planning`.
 
     Returns the curve over `readers` and the fitted model over `parameter`. Its `attrs` hold the summary: the

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
@@ -123,6 +123,7 @@ class Settings(BaseSettings):
     min_confidence: float = Field(default=0.5, ge=0.5, le=1)
     settle_seconds: float = Field(default=0, ge=0)
     photos: str | None = None
+    models: str | None = None
     rendering: Rendering = Rendering()
     training: Training = Training()
     exclusions: Exclusions = Exclusions()
@@ -131,7 +132,7 @@ class Settings(BaseSettings):
 
     def shareable(self) -> dict[str, Any]:
         """What shaped the results, without any path or address."""
-        private: dict[str, Any] = dict.fromkeys(("compute", "settle_seconds", "photos"), True)
+        private: dict[str, Any] = dict.fromkeys(("compute", "settle_seconds", "photos", "models"), True)
         private |= {"defacing": {"key_file"}, "training": {"weights"}, "exclusions": {"file"}}
         return self.model_dump(mode="json", exclude=private)
 
@@ -204,10 +205,7 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def validated(model: type[Model], values: dict[str, Any], source: str) -> Model:
+def validated[Model: BaseModel](model: type[Model], values: dict[str, Any], source: str) -> Model:
     try:
         return model(**values)
     except ValidationError as error:

@@ -1,7 +1,7 @@
 """Typed settings of the reader-study commands. Lists and scales may be typed as on the command line."""
 
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -114,9 +114,6 @@ class Planning(Section):
         return self
 
 
-Chosen = TypeVar("Chosen", bound=Section)
-
-
-def choose(section: type[Chosen], **options: Any) -> Chosen:
+def choose[Chosen: Section](section: type[Chosen], **options: Any) -> Chosen:
     """Settings from options, where None leaves the default."""
     return validated(section, {name: value for name, value in options.items() if value is not None}, "settings")

@@ -10,9 +10,11 @@ import nibabel as nib
 import numpy as np
 
 from petveil.pipeline.faces.examination import Source, examine
+from petveil.pipeline.faces.landmarks import Landmarker
 from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.grid import Lattice
 from petveil.pipeline.phantom.study import Scene, draw_study
+from petveil.storage.models import load_models
 
 FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "right_eye", "mouth", "chin")])
 
@@ -25,6 +27,11 @@ def study(patient=0, visit=0, **scene):
 
 def features(drawn):
     return nib.affines.apply_affine(drawn.head_to_world, FEATURES * drawn.shape.stretch)
+
+
+@cache
+def landmarker():
+    return Landmarker(load_models())
 
 
 def save(path, voxels, affine):

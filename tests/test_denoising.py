@@ -19,7 +19,7 @@ try:
     import torch
 
     from petveil.pipeline.denoising import similarity, tensor_files, training, unet
-except (ModuleNotFoundError, PetveilError):
+except ModuleNotFoundError, PetveilError:
     torch = None
 
 deep = pytest.mark.skipif(torch is None, reason="needs the `deep` extra")

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from petveil.pipeline.faces.sculpt import ANATOMY, Blob, Shape, blob_distance, skin_distance
 from petveil.pipeline.phantom.solids import carry
 from petveil.pipeline.phantom.study import Scene, distort, draw_study, random_scene
+from tests.scans import landmarker
 
 COARSE = Scene(spacing=(4, 4, 4), pose_spread=0, props=())
 HEAD_ONLY = Scene(spacing=(2, 2, 2), width=280, bottom="lower_neck", pose_spread=0, props=())
@@ -263,19 +264,15 @@ def test_distortion_covers_the_ways_files_differ(small):
     assert {bool(np.nanmax(volume) > 1000) for volume, _ in pets} == {True, False}
 
 
-@pytest.mark.filterwarnings("ignore:SymbolDatabase")
-def test_mediapipe_finds_a_face_on_every_person():
-    from mediapipe.python.solutions.face_mesh import FaceMesh
-
+def test_landmarks_are_placed_on_every_person():
     light = np.array([0, np.cos(np.radians(25)), np.sin(np.radians(25))])
     z, x = np.mgrid[120:-110:160j, 115:-115:160j]
     rng = np.random.default_rng(0)
-    with FaceMesh(static_image_mode=True) as mesh:
-        for shape in [Shape(), *(Shape.draw(rng) for _ in range(12))]:
-            rays = np.stack([x, np.full_like(x, 140), z], axis=-1)
-            for _ in range(30):
-                gap = skin_distance(rays, shape)
-                rays[..., 1] -= 0.9 * np.minimum(gap, 25)
-            normals = np.stack([skin_distance(rays + step, shape) - gap for step in np.eye(3) / 2], axis=-1)
-            grey = np.clip(normals @ light / (np.linalg.norm(normals, axis=-1) + 1e-9), 0, 1) * (gap < 1)
-            assert mesh.process(np.dstack([255 * grey] * 3).astype(np.uint8)).multi_face_landmarks
+    for shape in [Shape(), *(Shape.draw(rng) for _ in range(12))]:
+        rays = np.stack([x, np.full_like(x, 140), z], axis=-1)
+        for _ in range(30):
+            gap = skin_distance(rays, shape)
+            rays[..., 1] -= 0.9 * np.minimum(gap, 25)
+        normals = np.stack([skin_distance(rays + step, shape) - gap for step in np.eye(3) / 2], axis=-1)
+        grey = np.clip(normals @ light / (np.linalg.norm(normals, axis=-1) + 1e-9), 0, 1) * (gap < 1)
+        assert landmarker().place((255 * grey).astype(np.uint8))

@@ -62,7 +62,11 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
             series = audit_series(results, settings, kept, photos or Photos())
             matched = list(zip(series, match(run, series), strict=True))
             reasons = ({"excluded": excluded.reasons.get(study_of(result))} for result in results)
-            write_csv(out / "scans.csv", (*SCAN_COLUMNS, "excluded"), map(dict.__or__, scan_rows(results), reasons))
+            write_csv(
+                out / "scans.csv",
+                (*SCAN_COLUMNS, "excluded"),
+                map(dict.__or__, scan_rows(results), reasons, strict=True),
+            )
             write_csv(out / "matches.csv", MATCH_COLUMNS, (row for pair in matched for row in match_rows(*pair)))
             summary = audit_summary(run.cohort, results, matched, settings, kept) | {
                 "exclusions": excluded.summary(results) if settings.exclusions != Exclusions() else None,

@@ -38,7 +38,9 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         raise PetveilError(f"{out}: the output folder is inside the cohort, which is never changed; choose one outside")
     check_output(out, {"the cohort": cohort, "the secret key": key_file}, defacing=True)
     # The evidence rests on the default picture, on which landmarks are found most readily.
-    kept = {name: getattr(settings, name) for name in ("min_confidence", "settle_seconds", "defacing", "compute")}
+    kept = {
+        name: getattr(settings, name) for name in ("min_confidence", "settle_seconds", "models", "defacing", "compute")
+    }
     settings = Settings.model_construct(matchers=tuple(dict.fromkeys(("surface", "head", *settings.matchers))), **kept)
     with open_run("deface", cohort, out, settings) as run:
         shelf = Shelf(out, run.store)

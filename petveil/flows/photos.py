@@ -2,7 +2,8 @@
 
 from petveil.flows.run import Run
 from petveil.stages.attempt import Later
-from petveil.stages.plan import PHOTOS_VERSION, model_digest
+from petveil.stages.models import MODELS_KEY
+from petveil.stages.plan import PHOTOS_VERSION
 from petveil.stages.series import Photos
 from petveil.storage.blocks import Member, plan_blocks
 from petveil.storage.files import locate
@@ -15,11 +16,12 @@ def landmark_photos(run: Run, paths: dict[str, str], other_files: int) -> Photos
     """Takes what `find_photos` gave."""
     settings = run.settings
     assert settings.photos
-    recipe = "photo-" + key_of(PHOTOS_VERSION, model_digest(), settings.min_confidence)[:8]
+    recipe = "photo-" + key_of(PHOTOS_VERSION, MODELS_KEY, settings.min_confidence)[:8]
     blocks = plan_blocks(run.store, "photos", [Member(recipe, key) for key in paths])
     jobs = [
         run.workers.submit(
             Later("petveil.stages.photos:landmark_photos"),
+            run.store,
             block,
             locate(settings.photos),
             [paths[member.key] for member in block.members],

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from petveil.errors import PetveilError, ScanError
 from petveil.flows.progress import progress
@@ -18,6 +18,7 @@ from petveil.flows.tracking import Tracker, tracking
 from petveil.flows.workers import JobError, Workers
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
+from petveil.stages.models import store_models
 from petveil.stages.plan import plan_key, stored_result
 from petveil.stages.withdrawn import without_withdrawn
 from petveil.storage.blocks import drop_blocks
@@ -26,11 +27,11 @@ from petveil.storage.files import Location, StopError, is_inside, output_errors,
 from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
 from petveil.storage.lock import exclusive
+from petveil.storage.models import load_models
 from petveil.storage.output_folder import FOLDERS
 from petveil.storage.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
 from petveil.storage.store import Store
 
-Outcome = TypeVar("Outcome")
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
 PATIENTS_IN_A_BATCH = 200
@@ -109,7 +110,7 @@ class Run:
         results = self.by_patient("Auditing", waits, busy, trouble=lambda r: r.public_reason if r.has_failed else None)
         return sorted(results, key=lambda result: result.scan.path)
 
-    def by_patient(
+    def by_patient[Outcome](
         self,
         step: str,
         waits: Mapping[str, Sequence[Callable[[], Outcome]]],
@@ -149,7 +150,7 @@ class Run:
             pool.shutdown()
         return [outcome for patient in waits for outcome in outcomes[patient]]
 
-    def all_of(self, step: str, futures: Sequence[Future[Outcome]]) -> list[Outcome]:
+    def all_of[Outcome](self, step: str, futures: Sequence[Future[Outcome]]) -> list[Outcome]:
         """Wait, as one Prefect task, for jobs without which the run cannot go on."""
         if not futures:
             return []
@@ -160,7 +161,7 @@ class Run:
             message = f"{step} failed: {error}. Finished work is kept; run the same command again"
             raise StopError(message, f"{step.lower()} failed; `petveil status` gives the cause") from None
 
-    def each(self, read: Callable[[Any], Outcome], items: Sequence[Any]) -> list[Outcome]:
+    def each[Outcome](self, read: Callable[[Any], Outcome], items: Sequence[Any]) -> list[Outcome]:
         return self.store.each(read, items)
 
     def _failed(self, scan: ScanFile, reason: str, public_reason: str) -> ScanResult:
@@ -199,6 +200,7 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
     started = time.monotonic()
     if out == where or is_inside(where, out / "store.zarr"):
         raise PetveilError(f"{out}: the output folder cannot be the cohort itself")
+    models = load_models(settings.models)  # the one step that may use the network, so it comes before any scan
     with output_errors(out):
         cohort = _find_or_refuse(command, where, out)
         with exclusive(out):
@@ -209,6 +211,7 @@ def open_run(command: str, where: Location, out: Location, settings: Settings) -
                 sweep_drafts(out, FOLDERS)
             ledger.begin(command)
             try:
+                store_models(store, models)
                 cohort = without_withdrawn(store, cohort)
                 ledger.list_scans(
                     {"id": scan.id, "path": scan.path, "patient": scan.patient, "key": plan_key(scan, settings)}

@@ -17,14 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from petveil.errors import PetveilError
 from petveil.flows.prefect_server import NO_TELEMETRY, running_server
 
-Result = TypeVar("Result")
-#: At Python's own 700, the search for garbage takes a third of the time of importing Prefect, Dask or MediaPipe.
+#: At Python's own 700, the search for garbage takes a third of the time of importing Prefect or Dask.
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 FLUSH_SECONDS = 30
 # Where a flow that runs as part of a scheduled one leaves word that it must not look green.
@@ -50,7 +49,7 @@ class Tracker:
         if not self.is_watched and self._server is None:
             self._server = self._stack.enter_context(running_server(f"petveil:{secrets.token_hex(16)}")).client_settings
 
-    def flow(
+    def flow[Result](
         self,
         name: str,
         body: Callable[[], Result],
@@ -96,7 +95,7 @@ class Tracker:
                 _flush()
         return outcome.result()
 
-    def task(
+    def task[Result](
         self, label: str, wait: Callable[[], Result], *, trouble: Callable[[Result], str | None] = lambda _: None
     ) -> Result:
         """Run `wait` as a task called `label`, which must hold no path or patient id."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from petveil.errors import PetveilError, ScanError
 from petveil.settings import Compute
@@ -21,7 +21,6 @@ from petveil.storage.store import Store, key_of
 if TYPE_CHECKING:
     import distributed
 
-Result = TypeVar("Result")
 JOBS_THAT_MEAN_AN_OUTAGE = 30
 NO_WORKERS_SECONDS = 120
 CLOSING_SECONDS = 8
@@ -89,7 +88,9 @@ class Workers:
         if self._dispatcher:
             self._dispatcher.join(CLOSING_SECONDS)
 
-    def submit(self, function: Callable[..., Result], *arguments: Any, timeout: float | None = None) -> Future[Result]:
+    def submit[Result](
+        self, function: Callable[..., Result], *arguments: Any, timeout: float | None = None
+    ) -> Future[Result]:
         job = _Job(0, order := next(self._order), function, arguments, timeout or self._compute.timeout_seconds)
         with self._changing:
             if self._doom:
@@ -127,7 +128,7 @@ class Workers:
         except Exception as error:
             self.stop(error)
 
-    def _dispatch(self, client: "distributed.Client") -> None:
+    def _dispatch(self, client: distributed.Client) -> None:
         """Returns when told to stop, or when the scheduler is gone."""
         slots, counted_at, staffed_at = 0, 0.0, time.monotonic()
         while client.status == "running" and not self._doom:
@@ -154,13 +155,13 @@ class Workers:
                     self._take(message)
                 self._take(message)
 
-    def _take(self, message: "_Job | distributed.Future | None") -> None:
+    def _take(self, message: _Job | distributed.Future | None) -> None:
         if isinstance(message, _Job):
             heapq.heappush(self._waiting, message)
         elif message in self._running:
             self._settle(message)
 
-    def _launch(self, client: "distributed.Client", slots: int) -> None:
+    def _launch(self, client: distributed.Client, slots: int) -> None:
         while self._waiting and self._waiting[0].not_before <= time.monotonic() and len(self._running) < slots:
             if self._running and any(job.suspect for job in (self._waiting[0], *self._running.values())):
                 return
@@ -172,7 +173,7 @@ class Workers:
             self._running[remote] = heapq.heappop(self._waiting)
             remote.add_done_callback(self._inbox.put)
 
-    def _settle(self, remote: "distributed.Future") -> None:
+    def _settle(self, remote: distributed.Future) -> None:
         from distributed import KilledWorker
 
         job = self._running.pop(remote)
@@ -181,7 +182,7 @@ class Workers:
         except KilledWorker:
             job.suspect = True
             outcome = Fault("its worker died while working on it, perhaps for lack of memory")
-        except (CancelledError, OSError):
+        except CancelledError, OSError:
             outcome = CONNECTION_LOST
         except Exception as error:
             outcome = Fault(f"Dask could not run it ({type(error).__name__})", f": {error}", is_outside=True)
@@ -195,7 +196,7 @@ class Workers:
             self._failing_outside.clear()
             job.end(outcome)
 
-    def _time_out(self, client: "distributed.Client", remote: "distributed.Future") -> None:
+    def _time_out(self, client: distributed.Client, remote: distributed.Future) -> None:
         """A thread cannot be interrupted, so its worker is restarted. Time spent behind another run's jobs is free."""
         from petveil.flows.cluster import restart, seconds_on_job
 

@@ -7,8 +7,6 @@ from itertools import product
 import numba
 import numpy as np
 
-from petveil.pipeline.native import load_native
-
 Box = tuple[slice, slice, slice]
 
 
@@ -31,7 +29,7 @@ class Lattice:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
-    def is_like(self, other: "Lattice") -> bool:
+    def is_like(self, other: Lattice) -> bool:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, rtol=1e-6, atol=1e-3)
 
     def box_around(self, points: np.ndarray) -> Box:
@@ -39,10 +37,10 @@ class Lattice:
         indices = transform(np.linalg.inv(self.affine), points)
         starts = np.clip(np.floor(indices.min(0) + 1e-3), 0, self.shape).astype(int).tolist()
         stops = np.clip(np.ceil(indices.max(0) - 1e-3) + 1, 0, self.shape).astype(int).tolist()
-        first, second, third = map(slice, starts, stops)
+        first, second, third = map(slice, starts, stops, strict=True)
         return first, second, third
 
-    def cropped(self, box: Sequence[slice]) -> "Lattice":
+    def cropped(self, box: Sequence[slice]) -> Lattice:
         affine = self.affine.copy()
         affine[:3, 3] = transform(self.affine, np.array([part.start for part in box]))
         return Lattice(tuple(part.stop - part.start for part in box), affine)
@@ -57,11 +55,11 @@ class Grid:
     def lattice(self) -> Lattice:
         return Lattice(self.values.shape, self.affine)
 
-    def cropped(self, box: Box) -> "Grid":
+    def cropped(self, box: Box) -> Grid:
         return Grid(np.ascontiguousarray(self.values[box]), self.lattice.cropped(box).affine)
 
-    def smoothed(self, sigma_mm: float) -> "Grid":
-        cv2 = load_native("cv2")  # several times as fast as scipy.ndimage
+    def smoothed(self, sigma_mm: float) -> Grid:
+        import cv2  # several times as fast as scipy.ndimage
 
         across, down, along = (
             cv2.getGaussianKernel(2 * round(3 * sigma) + 1, max(sigma, 1e-3), cv2.CV_32F)

@@ -1,44 +1,26 @@
-"""Import the libraries that need something from the operating system, and say what to install if it is missing."""
+"""Import Open3D, which needs libraries from the operating system, and say what to install if one is missing."""
 
 import importlib
-import re
 import sys
 from types import ModuleType
 
 from petveil.errors import PetveilError
 
-DEBIAN_PACKAGES = {
-    "libGL.so": "libgl1",
-    "libEGL.so": "libegl1",
-    "libglib-2.0.so": "libglib2.0-0",
-    "libgthread-2.0.so": "libglib2.0-0",
-    "libgomp.so": "libgomp1",
-    "libX11.so": "libx11-6",
-    "libxcb.so": "libxcb1",
-    "libusb-1.0.so": "libusb-1.0-0",
-    "libudev.so": "libudev1",
-}
-#: The pinned releases import these at once, for viewers, plots and sound that we never use: two seconds a worker.
-UNUSED = {
-    "open3d": ("open3d.ml", "open3d.visualization"),
-    "mediapipe": ("matplotlib", "matplotlib.pyplot", "sounddevice"),
-}
+#: What Open3D links against, although nothing is drawn on a screen. `scripts/setup` supplies the same.
+DEBIAN_PACKAGES = "libegl1 libgl1 libidn2-0 libudev1 libusb-1.0-0 libx11-6"
+#: Open3D imports these at once, for viewers and training that we never use: two seconds a worker.
+UNUSED = ("open3d.ml", "open3d.visualization")
 
 
-def load_native(name: str) -> ModuleType:
-    if name in sys.modules:
-        return sys.modules[name]
-    blanks = {
-        unused: ModuleType(unused) for unused in UNUSED.get(name.partition(".")[0], ()) if unused not in sys.modules
-    }
-    sys.modules.update(blanks)
+def load_open3d() -> ModuleType:
+    if "open3d" in sys.modules:
+        return sys.modules["open3d"]
+    sys.modules.update({name: ModuleType(name) for name in UNUSED})
     try:
-        return importlib.import_module(name)
+        return importlib.import_module("open3d")
     except (ImportError, OSError) as error:
-        missing = re.search(r"lib[\w.+-]+?\.so", str(error))
-        package = DEBIAN_PACKAGES.get(missing[0]) if missing else None
-        advice = f"; on Debian or Ubuntu, run: sudo apt-get install {package}" if package else ""
-        raise PetveilError(f"cannot load {name}: {error}{advice}") from None
+        cure = f"on Debian or Ubuntu, run: sudo apt-get install {DEBIAN_PACKAGES}"
+        raise PetveilError(f"cannot load Open3D: {error}; {cure}") from None
     finally:
-        for unused in blanks:
-            del sys.modules[unused]
+        for name in UNUSED:
+            del sys.modules[name]

@@ -23,9 +23,7 @@ def render_page(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(version=version("petveil"), **context)
 
 
-def new_figure(
-    columns: int = 1, rows: int = 1, *, height: float = 3.2, **options: Any
-) -> tuple["Figure", list["Axes"]]:
+def new_figure(columns: int = 1, rows: int = 1, *, height: float = 3.2, **options: Any) -> tuple[Figure, list[Axes]]:
     """A figure as wide as the page, and its panels row by row."""
     from matplotlib.figure import Figure
 
@@ -39,7 +37,7 @@ def new_figure(
     return figure, panels
 
 
-def embed(figure: "Figure") -> str:
+def embed(figure: Figure) -> str:
     """The figure as the `src` of an image."""
     drawing = io.BytesIO()
     figure.savefig(drawing, format="svg", metadata={"Date": None, "Creator": None})

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def plot_top(panel: "Axes", top: dict[str, Entry], label: str, **style: Any) -> None:
+def plot_top(panel: Axes, top: dict[str, Entry], label: str, **style: Any) -> None:
     places = list(map(int, top))
     rate, low, high = ([100 * row[name] for row in top.values()] for name in ("rate", "low", "high"))
     (line,) = panel.plot(places, rate, marker=".", label=label, **style)
@@ -16,7 +16,7 @@ def plot_top(panel: "Axes", top: dict[str, Entry], label: str, **style: Any) -> 
     panel.set(xlabel="Own CT is among the n nearest", xticks=[1, 5, 10, 15], ylim=(-2, 102))
 
 
-def plot_chance(panel: "Axes", entry: Entry, label: str | None = None) -> None:
+def plot_chance(panel: Axes, entry: Entry, label: str | None = None) -> None:
     chance = [100 * row["chance"] for row in entry["top"].values()]
     panel.plot(
         list(map(int, entry["top"])), chance, ":", color="black", label=label or f"chance, 1 in {entry['gallery']:,}"

@@ -14,11 +14,11 @@ from petveil.errors import ScanError
 from petveil.pipeline.defacing.fill import Patch, fill_levels, level_points, palette
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.defacing.voxels import Voxels, union
-from petveil.pipeline.faces.landmarks import landmarker
 from petveil.settings import Settings
 from petveil.stages.deface_jobs import StudyJob, stored_release
 from petveil.stages.deface_plan import Original, StudyPlan, Treatment, plan_study
 from petveil.stages.measure import Measurements
+from petveil.stages.models import landmarker
 from petveil.stages.second_audit import audit_again
 from petveil.storage.cohort import beside
 from petveil.storage.digests import content_digest, sha256_of
@@ -34,7 +34,7 @@ Change = Callable[[int, int, np.ndarray], np.ndarray]
 
 
 def deface_study(shelf: Shelf, cohort: Location, job: StudyJob, settings: Settings) -> list[Release]:
-    landmarker()
+    landmarker(shelf.store)
     originals = [Original(shelf.store, result) for result in job.results]
     plan: StudyPlan | None = None
     releases = []

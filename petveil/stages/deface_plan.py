@@ -35,7 +35,7 @@ class Original:
     """An audited file, with what the store holds of it."""
 
     def __init__(self, store: Store, result: ScanResult) -> None:
-        self.result = result
+        self.store, self.result = store, result
         group = store.root / "scans" / result.scan.id
         volume, head = ((group / name).receipt(result.keys[name]) for name in ("volume", "head"))
         if volume is None or head is None:

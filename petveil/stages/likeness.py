@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from petveil.pipeline.denoising.likeness import constant_face, likeness_matrix, own_ranks
-from petveil.pipeline.faces.landmarks import place_landmarks
 from petveil.pipeline.matching.placement import placement_errors
 from petveil.pipeline.matching.ranks import rate
+from petveil.stages.models import landmarker
 from petveil.stages.objectives import CONTROL, placement_row
 from petveil.stages.series import result_path
 from petveil.storage.results import ScanResult
@@ -33,7 +33,7 @@ def measure_likeness(
         {"denoiser": name} | _likeness(control if name == CONTROL else pictures(pets, name), gallery, patients)
         for name in (*denoisers, CONTROL)
     ]
-    painted = place_landmarks(control[0])
+    painted = landmarker(store).place(control[0])
     errors = [
         float(placement_errors(painted.points[None], _landmarks(store, ct)[None])[0, 0])
         if painted and "none" in ct.confidence

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from petveil.pipeline.faces.photo import photo_landmarks
+from petveil.stages.models import landmarker
 from petveil.storage.blocks import Block
 from petveil.storage.files import Location
 from petveil.storage.photos import read_photo
+from petveil.storage.store import Store
 from petveil.storage.variables import FEATURES
 
 
-def landmark_photos(block: Block, folder: Location, paths: Sequence[str], min_confidence: float) -> None:
+def landmark_photos(store: Store, block: Block, folder: Location, paths: Sequence[str], min_confidence: float) -> None:
     faces, tally = [], Counter[str]()
     for path in paths:
         if (photo := read_photo(folder / path)) is None:
             tally["unreadable"] += 1
-        elif (found := photo_landmarks(photo)) and found.confidence >= min_confidence:
+        elif (found := photo_landmarks(landmarker(store), photo)) and found.confidence >= min_confidence:
             faces.append(found.points.ravel())
         else:
             tally["no_face"] += 1

@@ -7,14 +7,15 @@ import numpy as np
 
 from petveil.pipeline.faces import mask, picture
 from petveil.pipeline.faces.examination import Source
-from petveil.pipeline.faces.landmarks import on_surface, place_landmarks
+from petveil.pipeline.faces.landmarks import on_surface
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.picture import FACE_BOX, Mesh, View
 from petveil.pipeline.faces.surface import Skin
 from petveil.pipeline.grid import Lattice, transform
 from petveil.settings import Rendering
+from petveil.stages.models import landmarker
 from petveil.stages.plan import DEFAULT_PICTURE, PICTURE_VERSION, landmarks_key
-from petveil.storage.store import Group, Receipt, key_of
+from petveil.storage.store import Group, Receipt, Store, key_of
 from petveil.storage.variables import DEFAULT_PIXELS, LANDMARKS, PIXELS, SURFACE, TRIANGLES, VERTICES, WORLD_LANDMARKS
 
 
@@ -40,6 +41,7 @@ def store_picture(group: Group, head: Receipt, source: Source, rendering: Render
 
 
 def store_landmarks(
+    store: Store,
     group: Group,
     picture: Group,
     rendered: Receipt,
@@ -57,7 +59,7 @@ def store_landmarks(
         denoise = classic.denoise
     if denoise:
         pixels = arrays[PIXELS] = denoise(pixels)
-    found = place_landmarks(pixels)
+    found = landmarker(store).place(pixels)
     if found and denoiser != DEFAULT_PICTURE:
         arrays |= {LANDMARKS: found.points, WORLD_LANDMARKS: on_surface(found.points, picture.read(SURFACE))}
     return group.write(key, {"confidence": found.confidence if found else None}, arrays)

@@ -1,12 +1,10 @@
 """What a scan's stored result must have been made from to still stand. Light enough for a rerun with nothing to do."""
 
 from functools import cache
-from pathlib import Path
 
-from petveil.errors import PetveilError
 from petveil.settings import Rendering, Settings
+from petveil.stages.models import MODELS_KEY
 from petveil.storage.cohort import ScanFile
-from petveil.storage.digests import content_digest
 from petveil.storage.results import ScanResult
 from petveil.storage.store import Store, key_of
 
@@ -14,10 +12,10 @@ from petveil.storage.store import Store, key_of
 VOLUME_VERSION = 1
 HEAD_VERSION = 2
 PICTURE_VERSION = 1
-LANDMARKS_VERSION = 1
+LANDMARKS_VERSION = 2
 MATRIX_VERSION = 1
 TRAINING_VERSION = 1
-PHOTOS_VERSION = 1
+PHOTOS_VERSION = 2
 STUDY_VERSION = 2
 #: Stands among the denoisers for the default rendering's picture, where another rendering was chosen.
 DEFAULT_PICTURE = "default"
@@ -34,7 +32,7 @@ def plan_key(scan: ScanFile, settings: Settings) -> str:
 
 
 def landmarks_key(picture_key: str, denoiser: str) -> str:
-    return key_of(LANDMARKS_VERSION, picture_key, denoiser, model_digest())
+    return key_of(LANDMARKS_VERSION, picture_key, denoiser, MODELS_KEY)
 
 
 def stored_result(store: Store, scan: ScanFile, settings: Settings) -> ScanResult | None:
@@ -43,21 +41,8 @@ def stored_result(store: Store, scan: ScanFile, settings: Settings) -> ScanResul
 
 
 @cache
-def model_digest() -> str:
-    """Of MediaPipe's model files, found without importing it."""
-    from importlib.metadata import distribution
-
-    package = distribution("mediapipe")
-    models = ("face_detection/face_detection_short_range.tflite", "face_landmark/face_landmark.tflite")
-    try:
-        return content_digest(tuple(Path(str(package.locate_file(f"mediapipe/modules/{model}"))) for model in models))
-    except OSError as error:
-        raise PetveilError(f"MediaPipe cannot load its face model; reinstall mediapipe==0.10.14 ({error})") from None
-
-
-@cache
 def _recipe(settings: Settings) -> str:
     versions = (VOLUME_VERSION, HEAD_VERSION, PICTURE_VERSION, LANDMARKS_VERSION)
     return key_of(
-        versions, model_digest(), settings.rendering.model_dump(), per_scan_denoisers(settings), settings.min_confidence
+        versions, MODELS_KEY, settings.rendering.model_dump(), per_scan_denoisers(settings), settings.min_confidence
     )

@@ -70,6 +70,6 @@ def _author(summary: Location) -> str | None:
     """The reader command that wrote this summary, if one did."""
     try:
         stamped = json.loads(summary.read_bytes())["command"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
     return next((command for command in TABLES if stamped == f"readers {command}"), None)

@@ -47,7 +47,7 @@ def run_analysis(source: Any, table: RatingTable, out: Location | None) -> tuple
     return analysis, summary
 
 
-def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location | None) -> tuple["Plan", Summary]:
+def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location | None) -> tuple[Plan, Summary]:
     ratings, path = _load(source, table)
     if out:
         prepare(out, "plan", path)

@@ -9,12 +9,12 @@ import numpy as np
 from petveil.errors import ScanError
 from petveil.pipeline.faces.depths import face_depths, head_depths
 from petveil.pipeline.faces.examination import Glance, Source, examine, silhouettes
-from petveil.pipeline.faces.landmarks import landmarker
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.surface import REACH_MM, Skin
-from petveil.pipeline.native import load_native
+from petveil.pipeline.native import load_open3d
 from petveil.settings import Settings
 from petveil.stages.mask_names import marks
+from petveil.stages.models import landmarker
 from petveil.stages.picture import store_landmarks, store_picture
 from petveil.stages.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_denoisers, plan_key
 from petveil.storage.cohort import ScanFile, beside
@@ -30,8 +30,8 @@ from petveil.storage.volume import Volume
 
 def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Settings) -> ScanResult:
     # A library that cannot load must stop the run before any scan is judged without it.
-    landmarker()
-    load_native("open3d")
+    landmarker(store)
+    load_open3d()
     group = store.root / "scans" / scan.id
     before = group.receipt(whole=False)
     group.withdraw()
@@ -44,7 +44,7 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
         receipts["picture"] = store_picture(group / "picture", head, source, settings.rendering)
         for denoiser in per_scan_denoisers(settings):
             name = f"landmarks-{denoiser}"
-            receipts[name] = store_landmarks(group / name, group / "picture", receipts["picture"], denoiser)
+            receipts[name] = store_landmarks(store, group / name, group / "picture", receipts["picture"], denoiser)
     else:
         group.keep_only(receipts)
     hidden = stored.facts["hidden"] + [f"sidecar key {key}" for key in _sidecar_keys(cohort, scan)]

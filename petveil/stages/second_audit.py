@@ -67,7 +67,7 @@ def audit_again(
     receipts = {"head": (group / "head").write(key_of(stored.key, original.head.key), facts, arrays)}
     receipts["picture"] = store_picture(group / "picture", receipts["head"], source, settings.rendering)
     receipts["landmarks-none"] = store_landmarks(
-        group / "landmarks-none", group / "picture", receipts["picture"], "none"
+        original.store, group / "landmarks-none", group / "picture", receipts["picture"], "none"
     )
     confidence = receipts["landmarks-none"].facts["confidence"] or 0
 

@@ -39,7 +39,7 @@ class Entry:
     member: Member | None
 
     @classmethod
-    def of(cls, result: ScanResult, member: Member | None) -> "Entry":
+    def of(cls, result: ScanResult, member: Member | None) -> Entry:
         return cls(result.scan.patient, result.scan.study, result.scan.path, member)
 
 

@@ -70,7 +70,9 @@ def denoise_scans(store: Store, weights: Weights, scan_ids: Sequence[str]) -> No
         if not (rendered := picture.receipt()):
             raise DamagedResultError("a stored picture is incomplete")
         store.section("denoised", scan_id)
-        store_landmarks(denoised_group(store, scan_id), picture, rendered, weights.digest, partial(_denoise, model))
+        store_landmarks(
+            store, denoised_group(store, scan_id), picture, rendered, weights.digest, partial(_denoise, model)
+        )
 
 
 def _denoise(model: unet.UNet, picture: np.ndarray) -> np.ndarray:

@@ -129,7 +129,7 @@ def read_json(path: Location) -> Any:
     try:
         with path.open("rb") as file:
             return json.loads(file.read(LARGEST_JSON))
-    except (FileNotFoundError, PermissionError, IsADirectoryError, ValueError, RecursionError):
+    except FileNotFoundError, PermissionError, IsADirectoryError, ValueError, RecursionError:
         return None
 
 

@@ -75,7 +75,7 @@ def _rows(path: Location) -> list[list[str]]:
         with path.open("rb") as file:
             content = file.read(LARGEST_TABLE)
             return [] if file.read(1) else [line.split() for line in content.decode("utf-8-sig").splitlines() if line]
-    except (OSError, UnicodeDecodeError):
+    except OSError, UnicodeDecodeError:
         return []
 
 

@@ -7,16 +7,15 @@ audit's time, while pages that are handed back are reused at once.
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 from petveil.storage.files import Location
 
-Part = TypeVar("Part")
 #: A smaller file is not worth waiting for the disk.
 SMALLEST_BYTES = 16 << 20
 
 
-def written_through(file: IO[bytes], path: Location, parts: Iterable[Part]) -> Iterator[Part]:
+def written_through[Part](file: IO[bytes], path: Location, parts: Iterable[Part]) -> Iterator[Part]:
     """As each part is written to `file`, send it on to the disk, and drop those that have arrived."""
     for part in parts:
         yield part

@@ -16,7 +16,7 @@ def mark_synthetic(folder: Location, recipe: str) -> None:
     write_file(folder / SYNTHETIC_NOTE, note, private=False)
 
 
-def save_volume(path: Location, voxels: "np.ndarray", affine: "np.ndarray") -> None:
+def save_volume(path: Location, voxels: np.ndarray, affine: np.ndarray) -> None:
     """`voxels` are indexed x, y, z."""
     import nibabel as nib
 

@@ -42,12 +42,12 @@ def find_photos(folder: Location, store: Store) -> tuple[dict[str, str], int]:
     return photos, len(files) - len(photos)
 
 
-def read_photo(path: Location) -> "np.ndarray | None":
+def read_photo(path: Location) -> np.ndarray | None:
     """Upright 8-bit RGB, on white where it was transparent. None if it is no JPEG or PNG, damaged, or too large."""
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         return None
     except Exception as error:  # another try may work, but the message would name the file
         raise OSError(f"a photo could not be fetched ({type(error).__name__})") from None
@@ -58,7 +58,7 @@ def read_photo(path: Location) -> "np.ndarray | None":
         return None
 
 
-def _decode(content: bytes) -> "np.ndarray | None":
+def _decode(content: bytes) -> np.ndarray | None:
     import numpy as np
     from PIL import Image, ImageOps
 

@@ -39,7 +39,7 @@ def load_key(path: Location) -> bytes:
             return key
     except OSError as error:
         raise PetveilError(f"{path}: the pseudonym key cannot be read or made ({error.strerror or error})") from error
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         pass
     raise PetveilError(
         f"{path}: not a pseudonym key of format {KEY_FORMAT}; restore it from a backup, "

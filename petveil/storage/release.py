@@ -47,7 +47,7 @@ class Release:
     computed: bool = False
 
     @classmethod
-    def withheld(cls, original: ScanResult, reason: str, public_reason: str | None = None) -> "Release":
+    def withheld(cls, original: ScanResult, reason: str, public_reason: str | None = None) -> Release:
         return cls(original, "withheld", reason, public_reason or reason)
 
     def facts(self) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class ScanResult:
     computed: bool = False
 
     @classmethod
-    def unassessed(cls, scan: ScanFile, reason: str, public_reason: str | None = None) -> "ScanResult":
+    def unassessed(cls, scan: ScanFile, reason: str, public_reason: str | None = None) -> ScanResult:
         return cls(scan, scan.claimed or "unknown", "unassessed", reason, public_reason=public_reason or reason)
 
     @property
@@ -93,7 +93,7 @@ class AuditPicture:
     patient: str
     study: str
     modality: str
-    pixels: "np.ndarray"
+    pixels: np.ndarray
 
 
 def audit_pictures(audit_folder: Location) -> list[AuditPicture]:

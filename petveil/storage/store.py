@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 METADATA = "zarr.json"
-Found = TypeVar("Found")
 
 
 class DamagedResultError(Exception):
@@ -48,13 +47,13 @@ def key_of(*inputs: Any) -> str:
 class Group:
     location: Location
 
-    def __truediv__(self, name: str) -> "Group":
+    def __truediv__(self, name: str) -> Group:
         return Group(self.location / name)
 
     def attributes(self) -> dict[str, Any] | None:
         try:
             return json.loads(self._read_file(METADATA))["attributes"]
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        except FileNotFoundError, NotADirectoryError, ValueError, KeyError:
             return None
 
     def receipt(self, key: str | None = None, *, whole: bool = True) -> Receipt | None:
@@ -69,7 +68,7 @@ class Group:
         self,
         key: str,
         facts: dict[str, Any],
-        arrays: Mapping["Variable", "np.ndarray"] | None = None,
+        arrays: Mapping[Variable, np.ndarray] | None = None,
         *,
         files: Mapping[str, int] | None = None,
         attributes: Mapping[str, Any] | None = None,
@@ -97,7 +96,7 @@ class Group:
             files |= {f"{name}/{path}": size for path, size in receipt.files.items()}
         return files
 
-    def read(self, variable: "Variable") -> "np.ndarray":
+    def read(self, variable: Variable) -> np.ndarray:
         import zarr
 
         folder = self.location / variable.name
@@ -106,7 +105,7 @@ class Group:
             return array[...]  # type: ignore[return-value]
 
     @contextmanager
-    def reading(self, variable: "Variable") -> Iterator[Receipt]:
+    def reading(self, variable: Variable) -> Iterator[Receipt]:
         """Zarr would read a missing chunk as zeros, which are water in a CT and a perfect match in the matrix."""
         receipt = self.receipt()
         if receipt is None:
@@ -124,7 +123,7 @@ class Group:
             else:
                 paths = self.location.fs.ls(self.location.path, detail=False)
                 names = [path.rpartition("/")[2] for path in paths if path != self.location.path]
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         return sorted(name for name in names if name and not name.endswith((METADATA, PARTIAL)))
 
@@ -151,7 +150,7 @@ class Group:
         with open(f"{self.location}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
             return file.read()
 
-    def _write_arrays(self, arrays: Mapping["Variable", "np.ndarray"]) -> dict[str, int]:
+    def _write_arrays(self, arrays: Mapping[Variable, np.ndarray]) -> dict[str, int]:
         if not arrays:
             return {}
         from petveil.storage.chunks import array_metadata, encoded
@@ -177,7 +176,7 @@ class Group:
         try:
             # A rerun does little else, and pathlib would triple its time.
             return all(os.stat(f"{folder}/{path}").st_size == size for path, size in files.items())  # noqa: PTH116
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return False
 
 
@@ -209,7 +208,7 @@ class Store:
     secret: str
 
     @classmethod
-    def open(cls, out: Location, *, create: bool = False) -> "Store":
+    def open(cls, out: Location, *, create: bool = False) -> Store:
         root = Group(out / "store.zarr")
         stamp = (root.attributes() or {}).get("petveil")
         if stamp is None:
@@ -234,7 +233,7 @@ class Store:
                 group.describe({})
         return group
 
-    def each(self, look_up: Callable[[Any], Found], items: Iterable[Any]) -> list[Found]:
+    def each[Found](self, look_up: Callable[[Any], Found], items: Iterable[Any]) -> list[Found]:
         """Small reads of the store, overlapped where each is a request."""
         if isinstance(self.root.location, Path):
             return list(map(look_up, items))

@@ -162,7 +162,7 @@ class _Volume:
         drop = right @ down / (down @ down)
         return float(np.linalg.norm(down)), float(np.linalg.norm(right - drop * down)), float(drop)
 
-    def on_grid_of(self, other: "_Volume") -> np.ndarray:
+    def on_grid_of(self, other: _Volume) -> np.ndarray:
         from nibabel.orientations import apply_orientation, inv_ornt_aff, ornt_transform
 
         turn = ornt_transform(self.turn, other.turn)

@@ -40,3 +40,5 @@ WORLD_LANDMARKS = Variable("world_landmarks", "float32", ("landmark", "axis"))
 FEATURES = Variable("features", "float32", ("member", "feature"))
 #: One tile of a distance matrix; NaN where two faces have too little in common to compare.
 DISTANCES = Variable("distances", "float32", ("query", "gallery"))
+#: The bytes of each of MediaPipe's models.
+FACE_MODELS = {name: Variable(f"{name}_model", "uint8", (f"{name}_byte",)) for name in ("near", "far", "mesh")}

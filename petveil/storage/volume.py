@@ -32,7 +32,7 @@ class Volume:
     layout: Layout
 
     @classmethod
-    def of(cls, group: Group, receipt: Receipt) -> "Volume":
+    def of(cls, group: Group, receipt: Receipt) -> Volume:
         facts = receipt.facts
         lattice = Lattice(tuple(facts["shape"]), np.array(facts["affine"]))
         return cls(

@@ -48,7 +48,7 @@ def read_weights(path: Location) -> Weights:
             header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), LARGEST_HEADER)))
         stamp = json.loads(header["__metadata__"]["petveil"])
         return Weights(path, stamp["checksum"], **stamp["details"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise PetveilError(f"{path}: damaged, or not weights that petveil trained; move it away") from None
 
 

@@ -9,7 +9,6 @@ import pytest
 import xarray as xr
 
 import petveil
-from petveil.pipeline.faces import landmarks
 from petveil.storage import blocks
 from petveil.storage.results import audit_pictures
 from tests.scans import features, rows, save, save_study, scans, study
@@ -207,19 +206,6 @@ def test_names_stay_text_and_out_of_the_shareable_files(tmp_path, out):
         )
     private = [path for path in out.rglob("*") if path.name not in ("report.html", "summary.json")]
     assert not [path for path in (out, *private) if stat.S_IMODE(path.stat().st_mode) & 0o077]
-
-
-def test_mediapipe_without_its_model_stops_before_the_first_scan(cohort, out, tmp_path, monkeypatch):
-    from mediapipe.python import solution_base
-
-    graph = tmp_path / "site" / landmarks.GRAPH
-    graph.parent.mkdir(parents=True)
-    shutil.copy(solution_base.__file__.replace("mediapipe/python/solution_base.py", landmarks.GRAPH), graph)
-    monkeypatch.setattr(solution_base, "__file__", str(tmp_path / "site/mediapipe/python/solution_base.py"))
-    landmarks.landmarker.cache_clear()
-    with pytest.raises(petveil.PetveilError, match="MediaPipe cannot load"):
-        petveil.audit(cohort, out)
-    assert not list(out.glob("store.zarr/scans/*/*"))
 
 
 @pytest.mark.parametrize(

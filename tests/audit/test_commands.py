@@ -33,7 +33,17 @@ def test_help_loads_no_heavy_library():
     program = "import sys; from petveil.cli import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = set(subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split())
     assert "typer" in loaded
-    assert not loaded & {"numpy", "prefect", "dask", "zarr", "pandas", "matplotlib", "mediapipe", "open3d", "torch"}
+    assert not loaded & {
+        "numpy",
+        "prefect",
+        "dask",
+        "zarr",
+        "pandas",
+        "matplotlib",
+        "cv2",
+        "open3d",
+        "torch",
+    }
 
 
 def test_the_demo_runs_quietly_without_a_display_and_its_report_fits_one_screen(tmp_path):

@@ -7,7 +7,6 @@ from skimage import data
 
 from benchmarks.paper_portraits import write_portraits
 from petveil import PetveilError, distance_matrix
-from petveil.pipeline.faces.landmarks import place_landmarks
 from petveil.pipeline.faces.photo import photo_landmarks
 from petveil.pipeline.matching.placement import photo_distances
 from petveil.stages.matrix import Tile, fill_tile, rank_row
@@ -15,13 +14,14 @@ from petveil.storage import blocks
 from petveil.storage.photos import read_photo
 from petveil.storage.store import Group
 from petveil.storage.variables import FEATURES
+from tests.scans import landmarker
 
 ASTRONAUT = Image.fromarray(data.astronaut()[:300, 80:340])
 
 
 def gap(photo, other):
     """Between two photos' landmarks as they lie, in sizes of the face."""
-    first, second = (photo_landmarks(np.asarray(one)).points[None] for one in (photo, other))
+    first, second = (photo_landmarks(landmarker(), np.asarray(one)).points[None] for one in (photo, other))
     return photo_distances(first, second, "unaligned")[0, 0] / np.linalg.norm(first[0].std(0))
 
 
@@ -62,14 +62,14 @@ def test_the_largest_face_of_a_group_is_found_though_it_is_small():
     group = Image.new("RGB", (1024, 700), "grey")
     group.paste(ASTRONAUT.resize((208, 240)), (700, 300))
     group.paste(ASTRONAUT.resize((130, 150)).transpose(Image.Transpose.FLIP_LEFT_RIGHT), (100, 100))
-    assert place_landmarks(np.asarray(group)) is None
+    assert landmarker().place(np.asarray(group)) is None
     assert gap(group, ASTRONAUT) < 0.06
 
 
 @pytest.mark.parametrize("matcher", ["unaligned", "icp", "procrustes"])
 def test_a_photo_is_given_each_querys_own_centre_and_size(matcher):
     rng = np.random.default_rng(0)
-    face = place_landmarks(np.asarray(ASTRONAUT)).points
+    face = landmarker().place(np.asarray(ASTRONAUT)).points
     queries = (face + rng.normal(0, 0.004, (3, 468, 3))) * [[[1]], [[2]], [[0.5]]] + rng.random((3, 1, 3))
     photos = 7 * (face + rng.normal(0, 0.004, (2, 468, 3))) - 5
     for query, row in zip(queries, photo_distances(queries, photos, matcher), strict=True):
@@ -79,7 +79,7 @@ def test_a_photo_is_given_each_querys_own_centre_and_size(matcher):
 
 def test_photos_drawn_as_the_patients_are_beat_the_own_ct_as_often_as_chance_says(tmp_path):
     rng = np.random.default_rng(1)
-    face = place_landmarks(np.asarray(ASTRONAUT)).points
+    face = landmarker().place(np.asarray(ASTRONAUT)).points
     groups = {name: Group(tmp_path / name) for name in ("pets", "cts", "photos")}
     for group in groups.values():  # no one resembles their own CT, and every picture has its own frame
         sets = (face + rng.normal(0, 0.004, (150, 468, 3))) * rng.uniform(0.8, 1.2, (150, 1, 1))

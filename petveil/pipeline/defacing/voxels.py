@@ -17,7 +17,7 @@ class Voxels:
     indices: np.ndarray
 
     @classmethod
-    def at(cls, lattice: Lattice, points: np.ndarray) -> "Voxels":
+    def at(cls, lattice: Lattice, points: np.ndarray) -> Voxels:
         """The voxels that hold these world points."""
         places = np.round(transform(np.linalg.inv(lattice.affine), points)).astype(np.int64)
         places = places[((places >= 0) & (places < lattice.shape)).all(1)]
@@ -31,7 +31,7 @@ class Voxels:
     def points(self) -> np.ndarray:
         return transform(self.lattice.affine, self._places())
 
-    def on(self, lattice: Lattice) -> "Voxels":
+    def on(self, lattice: Lattice) -> Voxels:
         """The voxels of another lattice that these overlap."""
         if lattice.is_like(self.lattice):
             return Voxels(lattice, self.indices)
@@ -43,7 +43,7 @@ class Voxels:
             found = np.union1d(found, Voxels.at(lattice, transform(self.lattice.affine, within)).indices)
         return Voxels(lattice, found)
 
-    def pieces(self) -> list["Voxels"]:
+    def pieces(self) -> list[Voxels]:
         """The connected pieces, counting corners; the largest first."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
@@ -73,7 +73,7 @@ class Voxels:
         first, last = np.searchsorted(self.indices, [start * plane, (start + depth) * plane])
         return slice(first, last), self.indices[first:last] - start * plane
 
-    def between(self, planes: slice) -> "Voxels":
+    def between(self, planes: slice) -> Voxels:
         return Voxels(self.lattice, self.indices[self.within(planes.start, planes.stop - planes.start)[0]])
 
     def _places(self) -> np.ndarray:

@@ -14,7 +14,6 @@ from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.solid import with_dots_joined
 from petveil.pipeline.faces.surface import DETAIL_MM, Skin
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool
-from petveil.pipeline.native import load_native
 
 #: Gives the first slice and real values of each slab in a box, for every frame. No box means everything.
 ReadSlabs = Callable[[Box | None], Iterable[tuple[int, np.ndarray]]]
@@ -154,7 +153,8 @@ def _check_other_voxel_sizes(source: Source, modality: str, levels: Levels, seen
 
 def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:
     """The scan's thickness from the front and from the side, next to each other, for a person to check."""
-    cv2 = load_native("cv2")
+    import cv2
+
     tissue = overview.values > (0 if levels == Levels(0, 1) else levels.skin)  # a mask can be a thin shell
     picture = np.zeros((size, 2 * size), np.uint8)
     extent = overview.lattice.extent

@@ -105,7 +105,7 @@ class Head:
         is_snug = self.closeness > 0.85 and size_of(self.pose) < 1.06 * size_of(self.outline.pose)
         return self.is_beyond_doubt and self.likeness > 0.7 and (is_snug or not self.skin.shows_equipment)
 
-    def rivals(self, best: "Head") -> bool:
+    def rivals(self, best: Head) -> bool:
         """Whether this fit, somewhere else, could be the true one. A nape under its skull can pass for a brow."""
         if pose_gap(self.pose, best.pose) <= 40:
             return False

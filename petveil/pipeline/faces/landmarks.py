@@ -1,21 +1,18 @@
-"""MediaPipe's 468 face landmarks, with its confidence in them."""
+"""MediaPipe's 468 face landmarks (Kartynnik et al., 2019), with its confidence in them."""
 
-import os
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from petveil.errors import PetveilError
-from petveil.pipeline.native import load_native
+from petveil.pipeline.faces.detector import FAR_ANCHORS, NEAR_ANCHORS, Detector
+from petveil.pipeline.faces.network import Network, Square, probability
 
-GRAPH = "mediapipe/modules/face_landmark/face_landmark_front_cpu.binarypb"
-PRESENCE = "facelandmarkcpu__face_presence_score"
+#: MediaPipe's own settings: the margin with which the model saw faces in training, and the confidence that it needs.
+CROP_IN_BOX_SIDES = 1.5
+LEAST_CONFIDENCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,28 +23,36 @@ class Landmarks:
     confidence: float
 
 
-def place_landmarks(picture: np.ndarray) -> Landmarks | None:
-    """Landmarks on a grey or RGB uint8 picture, or None where MediaPipe's confidence is under 0.5."""
-    return _place(landmarker(), picture)
+class Landmarker:
+    """Takes the models `near`, `far` and `mesh`. If they do not work it raises, lest that be taken for "no face"."""
 
+    def __init__(self, models: Mapping[str, bytes]) -> None:
+        try:
+            self._detector = Detector(models["near"], NEAR_ANCHORS)
+            self._mesh = Network(models["mesh"], darkest=0, extend=True)
+            #: For faces that are small in their picture, as in a photo.
+            self.far_detector = Detector(models["far"], FAR_ANCHORS)
+            cause = None if self.place(_average_face()) else "they find no face in the test picture"
+        except (RuntimeError, ValueError) as error:
+            cause = str(error)
+        if cause:
+            raise PetveilError(f"LiteRT cannot run the face models: {cause}; reinstall ai-edge-litert")
 
-@cache
-def landmarker() -> Any:
-    """A MediaPipe that cannot work raises here, so that it is never taken for one that found no face."""
-    solutions = load_native("mediapipe.python.solution_base")
-    try:
-        with silenced():
-            graph = solutions.SolutionBase(
-                binary_graph_path=GRAPH,
-                side_inputs={"num_faces": 1, "with_attention": False, "use_prev_landmarks": False},
-                outputs=["multi_face_landmarks", PRESENCE],
-            )
-            works = _place(graph, _average_face()) is not None
-    except (RuntimeError, OSError, ValueError) as error:
-        raise PetveilError(f"MediaPipe cannot load its face model; reinstall mediapipe==0.10.14 ({error})") from None
-    if not works:
-        raise PetveilError("MediaPipe finds no face in its test picture; reinstall mediapipe==0.10.14")
-    return graph
+    def place(self, picture: np.ndarray) -> Landmarks | None:
+        """Landmarks on the surest face of a grey or RGB uint8 picture, or None if there is none."""
+        colour = picture if picture.ndim == 3 else np.repeat(picture[..., None], 3, 2)
+        face = next(self._detector.faces(colour), None)
+        if face is None or face.size.max() <= 0:
+            return None
+        across, down = face.eyes[1] - face.eyes[0]
+        square = Square(face.centre, CROP_IN_BOX_SIDES * face.size.max(), math.atan2(down, across))
+        mesh, presence = self._mesh(colour, square)
+        confidence = probability(presence).item()
+        if confidence <= LEAST_CONFIDENCE:
+            return None
+        mesh = mesh.reshape(-1, 3) / self._mesh.size
+        points = np.column_stack([square.to_picture(mesh[:, :2]), mesh[:, 2] * square.side]) / picture.shape[1]
+        return Landmarks(points.astype(np.float32), confidence)
 
 
 def on_surface(points: np.ndarray, surface: np.ndarray) -> np.ndarray:
@@ -56,17 +61,6 @@ def on_surface(points: np.ndarray, surface: np.ndarray) -> np.ndarray:
 
     pixels = points[:, 1::-1].T * surface.shape[1] - 0.5
     return np.stack([map_coordinates(surface[..., axis], pixels, order=1, cval=np.nan) for axis in range(3)], 1)
-
-
-def _place(graph: Any, picture: np.ndarray) -> Landmarks | None:
-    colour = picture if picture.ndim == 3 else np.repeat(picture[..., None], 3, 2)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # protobuf's, about MediaPipe's use of it
-        found = graph.process({"image": np.ascontiguousarray(colour)})
-    if not found.multi_face_landmarks:
-        return None
-    points = np.array([(p.x, p.y, p.z) for p in found.multi_face_landmarks[0].landmark], np.float32)
-    points[:, 1] *= picture.shape[0] / picture.shape[1]
-    return Landmarks(points, float(getattr(found, PRESENCE)))
 
 
 def _average_face() -> np.ndarray:
@@ -80,17 +74,3 @@ def _average_face() -> np.ndarray:
     light = np.array([0, 0.9, 0.42])
     shade = (skin_distance(points + light) - skin_distance(points - light)) / 2
     return (np.where(points[..., 1] > -20, 30 + 225 * shade.clip(0, 1), 0)).astype("u1")
-
-
-@contextmanager
-def silenced() -> Iterator[None]:
-    """MediaPipe's C++ prints notices as it starts, and has no setting that stops them."""
-    sys.stderr.flush()
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(nowhere)

@@ -10,7 +10,6 @@ from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.faces.picture import Mesh
 from petveil.pipeline.faces.pieces import largest_piece
 from petveil.pipeline.grid import Grid, filled_box, transform
-from petveil.pipeline.native import load_native
 
 #: The published CTs were resampled to the PETs' grid, of 2 × 2 × 3 mm and at most 106 million voxels.
 VOXEL_MM = 2.0
@@ -60,9 +59,9 @@ def percentile_threshold(slabs: Iterable[Grid], count: int, percentile: float) -
 
 def otsu_threshold(slabs: Slabs) -> float:
     """As scikit-image gives for the whole volume, from 256 bins."""
+    import cv2
     from skimage.filters import threshold_otsu
 
-    cv2 = load_native("cv2")
     extremes = [extreme for slab in slabs for extreme in (slab.values.min(), slab.values.max())]
     low, high = float(min(extremes)), float(max(extremes))
     if low == high:
@@ -87,7 +86,7 @@ def mean_under_mask(masked: Iterable[Grid], threshold: float, other: Source) -> 
             continue
         low, high = indices.min(1), indices.max(1) + 1
         planes, rows, columns = indices - low[:, None]
-        first, second, third = map(slice, low.tolist(), high.tolist())
+        first, second, third = map(slice, low.tolist(), high.tolist(), strict=True)
         for start, values in other.read((first, second, third)):
             here = (planes >= start) & (planes < start + len(values))
             found = values[planes[here] - start, rows[here], columns[here]]
@@ -143,6 +142,7 @@ def laplacian(vertices: np.ndarray, triangles: np.ndarray, steps: int) -> np.nda
 
 
 def _sum_and_count(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    cv2 = load_native("cv2")  # several times as fast as NumPy, and adds in float64
+    import cv2  # several times as fast as NumPy, and adds in float64
+
     flat = len(values), -1
     return np.array([cv2.mean(values.reshape(flat), chosen.reshape(flat).view("u1"))[0], 1]) * np.count_nonzero(chosen)

@@ -6,7 +6,7 @@ import numpy as np
 
 from petveil.pipeline.faces.surface import Skin, size_of
 from petveil.pipeline.grid import Lattice, corners, transform
-from petveil.pipeline.native import load_native
+from petveil.pipeline.native import load_open3d
 
 #: What the camera sees, in the template's frame. MediaPipe finds nothing in a frame much wider than the face.
 FRAME_MM = 230.0
@@ -27,7 +27,7 @@ class Mesh:
     normals: np.ndarray | None
 
     @classmethod
-    def empty(cls) -> "Mesh":
+    def empty(cls) -> Mesh:
         return cls(np.zeros((0, 3), "f4"), np.zeros((0, 3), "i4"), None)
 
 
@@ -82,7 +82,7 @@ def height_of(lattice: Lattice) -> float:
 def cast(mesh: Mesh, rays: np.ndarray) -> View:
     points, normals = np.full((2, *rays.shape[:2], 3), np.nan, "f4")
     if len(mesh.triangles):
-        open3d = load_native("open3d")
+        open3d = load_open3d()
         scene = open3d.t.geometry.RaycastingScene(nthreads=1)
         scene.add_triangles(open3d.core.Tensor(mesh.vertices), open3d.core.Tensor(mesh.triangles.astype("u4")))
         hits = {name: found.numpy() for name, found in scene.cast_rays(open3d.core.Tensor(rays), nthreads=1).items()}

@@ -3,7 +3,6 @@
 import numpy as np
 
 from petveil.pipeline.grid import Grid, filled_box
-from petveil.pipeline.native import load_native
 
 #: A mask of the skull or the skin fills only about this share of the overview's blocks.
 THIN_SHELL = 0.1
@@ -51,7 +50,9 @@ def grown(mask: np.ndarray, steps: int) -> np.ndarray:
 def _with_rings_filled(tissue: np.ndarray) -> np.ndarray:
     """A drawn contour, or a PET without attenuation correction, can be a tube that is open at both ends of the view."""
     planes = np.pad(tissue, ((0, 0), (1, 1), (1, 1))).view(np.uint8)
-    load_native("cv2").floodFill(planes.reshape(-1, planes.shape[2]), None, (0, 0), 2)
+    import cv2
+
+    cv2.floodFill(planes.reshape(-1, planes.shape[2]), None, (0, 0), 2)
     return planes[:, 1:-1, 1:-1] != 2
 
 

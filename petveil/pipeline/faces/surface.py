@@ -10,7 +10,6 @@ import numpy as np
 
 from petveil.pipeline.faces.template import CENTRE, FEATURE_GRID, Rays, feature_rays, head_rays, joined
 from petveil.pipeline.grid import Grid, corners, interpolate, transform
-from petveil.pipeline.native import load_native
 
 DETAIL_MM = 1.75
 REACH_MM = 24.0
@@ -46,7 +45,7 @@ class Skin:
         thinnest = np.where(is_nose_or_lip, 0, self.shows_equipment * THINNEST_MM / size_of(pose))
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
 
-    def bared(self) -> "Skin":
+    def bared(self) -> Skin:
         """A CT without what is under 10 mm thick or less dense than fat, such as a rest on the face. Ears go too."""
         values, spacing = self.grid.values, tuple(self.grid.lattice.spacing)
         air, tissue = values.min(), values.max()
@@ -110,7 +109,8 @@ def slant(rays: Rays) -> np.ndarray:
 
 def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[np.ndarray, float]:
     """Robust point-to-plane ICP, pairing points along the rays. `basis` holds motions, then any swellings."""
-    rodrigues = load_native("cv2").Rodrigues
+    import cv2
+
     cosines, count = slant(rays), basis.shape[1]
     # Motions are only damped; swellings are held near zero. Neighbouring rays are far from independent evidence.
     stiffness = np.diag(np.where(np.arange(count) < 7, 0.5, 25))
@@ -125,7 +125,7 @@ def _fit(skin: Skin, pose: np.ndarray, rays: Rays, basis: np.ndarray) -> tuple[n
             system[6, 6] += 50
             pull[6] -= 50 * excess
         step[:count] = np.linalg.solve(system, pull)
-        pose = turned(pose, rodrigues(step[3:6] / 100)[0] * (1 + step[6] / 100), step[:3])
+        pose = turned(pose, cv2.Rodrigues(step[3:6] / 100)[0] * (1 + step[6] / 100), step[:3])
         if tolerance == 4 and np.abs(step[:7]).max() < 0.05:
             break
     return pose, float((np.abs(misfit) < 4).sum() / max(np.isfinite(misfit).sum(), 1))

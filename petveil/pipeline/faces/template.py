@@ -25,7 +25,7 @@ class Rays:
     def points(self) -> np.ndarray:
         return CENTRE + self.directions * self.radii[:, None]
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Rays":
+    def __getitem__(self, chosen: np.ndarray | slice) -> Rays:
         return Rays(self.directions[chosen], self.radii[chosen], self.normals[chosen])
 
 

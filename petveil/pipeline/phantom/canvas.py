@@ -57,7 +57,7 @@ class Canvas:
         inside = np.zeros(self.hu.shape, bool)
         for solid, frame in placed:
             start, distance = self._sample(solid, frame)
-            inside[tuple(map(slice, start, start + distance.shape))] |= distance < 0
+            inside[tuple(map(slice, start, start + distance.shape, strict=True))] |= distance < 0
         return inside
 
     def _sample(self, solid: Solid, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

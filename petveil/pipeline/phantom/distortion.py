@@ -25,7 +25,7 @@ def distort(
 
 
 def _store_ct(hu: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    padding = rng.choice([-1024, -1500, -2000, -2048, -3024, np.nan])
+    padding = float(rng.choice([-1024, -1500, -2000, -2048, -3024, np.nan]))
     padded = _pad(hu, padding, air_below=-800) if rng.random() < 0.7 else hu
     if np.isnan(padding) or rng.random() < 0.3:
         return padded
@@ -33,7 +33,7 @@ def _store_ct(hu: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _store_pet(suv: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    padding = rng.choice([0, np.nan])
+    padding = float(rng.choice([0, np.nan]))
     padded = _pad(suv, padding, air_below=0.25) if rng.random() < 0.7 else suv
     if rng.random() < 0.4:
         return padded

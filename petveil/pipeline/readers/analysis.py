@@ -1,6 +1,6 @@
 """The paper's analysis of a table of ratings."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from petveil.pipeline.readers.mixture import fit_peaks
 from petveil.pipeline.readers.ratings import Columns, Ratings, histograms, stack
 from petveil.pipeline.readers.regression import regressions
 
-Table = TypeVar("Table")
 
-
-class Analysis(NamedTuple, Generic[Table]):
+class Analysis[Table](NamedTuple):
     """Each table is saved under its name here."""
 
     agreement: Table

@@ -20,7 +20,7 @@ def fit_peaks(counts: np.ndarray, scale: tuple[int, int]) -> Columns:
     shares = np.repeat(counts[fitted] / counts[fitted].sum(axis=1, keepdims=True), len(STARTS), axis=0)
     lowest, highest = levels[(shares > 0).argmax(axis=1)], levels[::-1][(shares[:, ::-1] > 0).argmax(axis=1)]
     span = (highest - lowest)[:, None]
-    peaks = lowest[:, None] + span * np.tile(STARTS, (fitted.sum(), 1))
+    peaks = lowest[:, None] + span * np.tile(STARTS, (int(fitted.sum()), 1))
     sds, weights = np.maximum(span / 5, NARROWEST) * np.ones(2), np.full(peaks.shape, 0.5)
     likelihood, moving = np.full(len(peaks), -np.inf), np.arange(len(peaks))
     for _ in range(MOST_STEPS):
