@@ -16,9 +16,10 @@ from petveil.report.deface import deface_report
 from petveil.report.headline import faces_still_match, main_entries
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
-from petveil.stages.deface_jobs import StudyJob, note_unheeded_masks, plan_jobs, stored_release
+from petveil.stages.deface_jobs import StudyJob, note_unheeded_masks, plan_jobs
 from petveil.stages.deface_summary import lesion_rows, release_sheets, release_summary, series_after
 from petveil.stages.series import MATCH_COLUMNS, audit_series, match_rows, summarise
+from petveil.stages.stored_release import stored_release
 from petveil.stages.summary import audit_summary, scan_rows
 from petveil.stages.whole_cases import withhold_broken_cases
 from petveil.storage.companions import companions

@@ -1,4 +1,4 @@
-"""Group audited files into studies to deface, and find the releases that still stand."""
+"""Group audited files into studies to deface."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from petveil.stages.mask_names import marks
 from petveil.storage.cohort import Cohort
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.pseudonyms import released_paths
-from petveil.storage.release import Release, Shelf
+from petveil.storage.release import Release
 from petveil.storage.results import ScanResult
 from petveil.storage.store import key_of
 
@@ -107,14 +107,6 @@ def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -
 
     told = list(map(noted, releases))
     return told, sum(new is not old for new, old in zip(told, releases, strict=True))
-
-
-def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release | None:
-    receipt = (shelf.store.root / "defaced" / result.scan.id).receipt(job.key)
-    release = Release(result, **receipt.facts) if receipt else None
-    if release and release.outcome == "defaced" and not (shelf.masks / job.masks[result.scan.id]).exists():
-        return None
-    return release
 
 
 def _is_mask(result: ScanResult) -> bool:

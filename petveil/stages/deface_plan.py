@@ -14,6 +14,8 @@ from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.surface import HEAD_BOX, Skin, tissue_level
 from petveil.pipeline.faces.template import feature_rays
 from petveil.pipeline.grid import transform
+from petveil.settings import Settings
+from petveil.stages.deface_jobs import StudyJob
 from petveil.stages.mask_names import marks
 from petveil.storage.results import ScanResult
 from petveil.storage.store import DamagedResultError, Receipt, Store
@@ -84,7 +86,8 @@ class StudyPlan:
     frames: int = 0
 
 
-def plan_study(originals: Sequence[Original], strays: Sequence[Original], *, whole_head: bool) -> StudyPlan:
+def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], settings: Settings) -> StudyPlan:
+    strays, whole_head = [Original(store, stray) for stray in job.strays], settings.defacing.extent == "head"
     plan = StudyPlan()
     frames: list[tuple[Original, Region]] = []
     scans_in: list[tuple[Original, Region]] = []

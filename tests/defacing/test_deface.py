@@ -387,7 +387,7 @@ def test_a_crash_leaves_nothing_unproven_in_the_copy(cohort, out, monkeypatch):
             seen.extend(shared_files(out))
             raise KeyboardInterrupt
 
-        patch.setattr("petveil.stages.deface.audit_again", crash)
+        patch.setattr("petveil.stages.deface_file.audit_again", crash)
         with pytest.raises(KeyboardInterrupt):
             petveil.deface(cohort, out)
     assert seen == shared_files(out) == []
