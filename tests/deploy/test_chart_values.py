@@ -49,7 +49,15 @@ def test_the_schema_names_todays_settings():
 def test_the_chart_and_image_follow_the_package():
     version = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
-    assert set(DEBIAN_PACKAGES.values()) <= set((DEPLOY / "Dockerfile").read_text().split())
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    for installer in (dockerfile, (DEPLOY.parent / "scripts/setup").read_text()):
+        assert set(DEBIAN_PACKAGES.split()) <= set(installer.split())
+    assert f"BASE=python:{(DEPLOY.parent / '.python-version').read_text().strip()}-" in dockerfile
+
+
+def test_the_image_copies_only_named_paths():
+    copied = re.findall(r"^(?:COPY|ADD) (.*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+    assert set(" ".join(copied).split()) == {"LICENSE", "README.md", "constraints.txt", "pyproject.toml", "petveil"}
 
 
 def test_prefect_and_dask_know_every_setting_that_they_are_given(monkeypatch):
