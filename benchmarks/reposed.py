@@ -7,8 +7,9 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
-from petveil.pipeline.faces.examination import Source, examine
+from petveil.pipeline.faces.examination import examine
 from petveil.pipeline.faces.head import Head
+from petveil.pipeline.faces.source import Source
 from petveil.pipeline.faces.surface import size_of
 from petveil.pipeline.faces.template import CENTRE, Rays
 from petveil.pipeline.grid import Lattice, transform

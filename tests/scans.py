@@ -9,9 +9,10 @@ from functools import cache
 import nibabel as nib
 import numpy as np
 
-from petveil.pipeline.faces.examination import Source, examine
+from petveil.pipeline.faces.examination import examine
 from petveil.pipeline.faces.landmarks import Landmarker
 from petveil.pipeline.faces.sculpt import ANATOMY
+from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Lattice
 from petveil.pipeline.phantom.study import Scene, draw_study
 from petveil.storage.models import load_models

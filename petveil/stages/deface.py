@@ -6,8 +6,9 @@ from dataclasses import replace
 from petveil.settings import Settings
 from petveil.stages.deface_file import FileWriter
 from petveil.stages.deface_jobs import StudyJob
-from petveil.stages.deface_plan import Original, StudyPlan, plan_study
+from petveil.stages.deface_plan import StudyPlan, plan_study
 from petveil.stages.models import landmarker
+from petveil.stages.original import Original
 from petveil.stages.stored_release import stored_release
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location

@@ -1,7 +1,7 @@
 """Write one file of a study to staging, with or without a new face, read it back, and audit it again."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any
@@ -15,9 +15,10 @@ from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.defacing.voxels import Voxels, union
 from petveil.settings import Settings
 from petveil.stages.deface_jobs import StudyJob
-from petveil.stages.deface_plan import Original, StudyPlan, Treatment
+from petveil.stages.deface_plan import StudyPlan, Treatment
 from petveil.stages.measure import Measurements
-from petveil.stages.second_audit import audit_again
+from petveil.stages.original import Original
+from petveil.stages.second_audit import Fill, audit_again
 from petveil.storage.cohort import beside
 from petveil.storage.digests import content_digest
 from petveil.storage.files import Location, replacing
@@ -44,7 +45,7 @@ class FileWriter:
         if treatment.refusal:
             return Release.withheld(result, treatment.refusal)
         inputs = {result.scan.path: self._unchanged_sha256()}
-        release = self._defaced(staged, treatment, plan) if treatment.region else self._copied(staged)
+        release = self._defaced(staged, treatment, plan) if treatment.placements else self._copied(staged)
         return release if release.outcome == "withheld" else replace(release, inputs=inputs)
 
     @property
@@ -74,19 +75,23 @@ class FileWriter:
         return Release(self.original.result, "no_head", "its voxels are unchanged", verdict_after="no_head")
 
     def _defaced(self, staged: tuple[Location, ...], treatment: Treatment, plan: StudyPlan) -> Release:
-        assert treatment.region
         original, layout = self.original, self.original.volume.layout
         lesions = [lesion.on(layout.lattice) for lesion in plan.lesions]
-        kept = union(layout.lattice, lesions).between(treatment.region.box(layout.lattice)[0])
-        patch = Patch(treatment.region, layout.lattice, kept)
-        palettes = self._palettes(patch)
-        measurements = Measurements(original, treatment.region, plan.lesions, lesions)
+        marked, fills = union(layout.lattice, lesions), []
+        for one in treatment.placements:
+            # A mask does not say in which frames it was drawn, so its lesions are kept both there and where they moved.
+            moved = marked.moved(one.region.moved_from(treatment.placements[0].region)).on(layout.lattice)
+            kept = union(layout.lattice, [marked, moved]).between(one.region.box(layout.lattice)[0])
+            patch = Patch(one.region, layout.lattice, kept)
+            fills.append(Fill(one.part, patch, _palettes(one.part, patch)))
+        fill_of = {frame: fill for fill in fills for frame in fill.part.frames}
+        measurements = Measurements(treatment.placements, plan.lesions, lesions)
         changed = 0
 
         def replaced(frame: int, start: int, stored: np.ndarray) -> np.ndarray:
             nonlocal changed
-            measurements.before.add(start, layout.real(stored))
-            new = patch.apply(start, stored, palettes[frame])
+            measurements.add_before(frame, start, layout.real(stored))
+            new = fill_of[frame].patch.apply(start, stored, fill_of[frame].palettes[frame])
             if new is not stored:
                 changed += int(np.count_nonzero((new != stored) & (new == new)))  # a NaN that stays is no change
             return new
@@ -95,27 +100,11 @@ class FileWriter:
         if not changed and not original.result.has_head:
             return self._copied(staged)
         group = self.shelf.store.root / "defaced" / original.result.scan.id
-        release = audit_again(group, staged, original, treatment, patch, palettes, measurements, self.settings)
+        release = audit_again(group, staged, fills, measurements, self.settings, has_no_skin=treatment.has_no_skin)
         if release.outcome != "withheld":
-            self._write_mask(header, patch)
+            self._write_mask(header, [fill.patch for fill in fills])
         ml_changed = changed * layout.lattice.voxel_ml / layout.frames
         return replace(release, voxels_changed=changed, ml_changed=ml_changed)
-
-    def _palettes(self, patch: Patch) -> list[np.ndarray]:
-        """One for each frame."""
-        layout, modality = self.original.volume.layout, self.original.result.modality
-        box = patch.region.box(layout.lattice)
-        places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region)]
-        found: list[list[list[np.ndarray]]] = [[[np.zeros(0)], [np.zeros(0)]] for _ in range(layout.frames)]
-        # A CT's levels are known, unless its other frames are channels of another kind.
-        for frame, start, stored in self.original.volume.slabs(box) if modality != "CT" or layout.frames > 1 else ():
-            for values, voxels in zip(found[frame], places, strict=True):
-                sampled = layout.real(stored.ravel()[voxels.within(start, len(stored))[1]])
-                values.append(sampled[np.isfinite(sampled)])
-        levels = [fill_levels(modality, np.concatenate(a), np.concatenate(t), self.original.levels) for a, t in found]
-        return [
-            palette(one, layout.dtype, layout.slope, layout.intercept, is_label=modality == "label") for one in levels
-        ]
 
     def _write(self, staged: tuple[Location, ...], change: Change) -> Any:
         """Gives the input's header. The voxels come from the store, which is quicker than inflating them again."""
@@ -127,20 +116,45 @@ class FileWriter:
         self.original.volume.evict()
         return header
 
-    def _write_mask(self, header: Any, patch: Patch) -> None:
+    def _write_mask(self, header: Any, patches: Sequence[Patch]) -> None:
+        """All that was replaced in any frame."""
         header = header.copy()
         header.set_data_dtype(np.uint8)
         header.set_slope_inter(1, 0)
         header["dim"][0], header["intent_code"] = 3, 0
-        depth, step = patch.lattice.shape[0], self.original.volume.layout.slab_depth
+        (depth, *plane), step = self.original.lattice.shape, self.original.volume.layout.slab_depth
 
         def slabs() -> Iterator[np.ndarray]:
             for start in range(0, depth, step):
-                slab = np.zeros((min(step, depth - start), *patch.lattice.shape[1:]), np.uint8)
-                box, painted = patch.painted(start, len(slab))
-                slab[box] = painted != KEEP
+                slab = np.zeros((min(step, depth - start), *plane), np.uint8)
+                for patch in patches:
+                    box, painted = patch.painted(start, len(slab))
+                    slab[box] |= painted != KEEP
                 yield slab
 
         target = self.shelf.masks / self.job.masks[self.original.result.scan.id]
         with replacing(target) as file:
             write_clean(file, header, slabs(), name=target.name)
+
+
+def _palettes(part: Original, patch: Patch) -> dict[int, np.ndarray]:
+    """One for each of its frames."""
+    layout, modality = part.volume.layout, part.result.modality
+    box = patch.region.box(layout.lattice)
+    places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region)]
+    found: dict[int, list[list[np.ndarray]]] = {frame: [[np.zeros(0)], [np.zeros(0)]] for frame in part.frames}
+    # A CT's levels are known, unless its other frames are channels of another kind.
+    for frame, start, stored in part.volume.slabs(box, part.frames) if modality != "CT" or layout.frames > 1 else ():
+        for values, voxels in zip(found[frame], places, strict=True):
+            sampled = layout.real(stored.ravel()[voxels.within(start, len(stored))[1]])
+            values.append(sampled[np.isfinite(sampled)])
+    return {
+        frame: palette(
+            fill_levels(modality, np.concatenate(air), np.concatenate(tissue), part.levels),
+            layout.dtype,
+            layout.slope,
+            layout.intercept,
+            is_label=part.is_mask,
+        )
+        for frame, (air, tissue) in found.items()
+    }

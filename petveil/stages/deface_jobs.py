@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from petveil.settings import Settings
-from petveil.stages.mask_names import marks
+from petveil.stages.mask_names import marks_lesions
 from petveil.storage.cohort import Cohort
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.pseudonyms import released_paths
@@ -14,17 +14,16 @@ from petveil.storage.release import Release
 from petveil.storage.results import ScanResult
 from petveil.storage.store import key_of
 
-DEFACE_VERSION = 2
-NO_LESION_MASK = "its study's mask was not assessed, so its lesions could not be kept"
+DEFACE_VERSION = 3
 NO_SCAN = "it belongs to no scan, so what it marks was not kept in any; a manifest can say whose it is"
-AS_ANATOMY = "it was defaced as anatomy, so none of its labels was kept as a lesion; give lesions a mask of their own"
 
 
 @dataclass(frozen=True)
 class StudyJob:
     """`paths` and `masks` say, by scan id, where a file and the mask of its region go.
 
-    `strays` may mark its lesions: masks in no study with a scan, of this patient or below this study's folder.
+    Other files may mark its lesions too. `nearby` are its own unassessed files, and masks in no study with a scan, of
+    this patient or below this study's folder. `other_studies` are the files of the patient's that have masks and scans.
     """
 
     patient: str
@@ -32,7 +31,8 @@ class StudyJob:
     results: list[ScanResult]
     paths: dict[str, str]
     masks: dict[str, str]
-    strays: list[ScanResult]
+    nearby: list[ScanResult]
+    other_studies: list[list[ScanResult]]
 
 
 def plan_jobs(
@@ -45,73 +45,65 @@ def plan_jobs(
     for result in results:
         studies[result.scan.patient, result.scan.study].append(result)
     strays: defaultdict[object, list[ScanResult]] = defaultdict(list)
+    with_masks = defaultdict(list)
     for (patient, _), files in studies.items():
-        if all(map(_is_mask, files)):
+        if all(map(is_mask, files)):
             for mask in files:
                 for owner in (patient, *PurePosixPath(mask.scan.path).parents[1:-1]):
                     strays[owner].append(mask)
-    jobs, withheld = [], []
+        elif any(map(is_mask, files)):
+            with_masks[patient].append(files)
+    jobs = []
     for (patient, _), files in studies.items():
+        if not (usable := [result for result in files if result.verdict != "unassessed"]):
+            continue
+        unassessed = [r for r in files if r.verdict == "unassessed" and (r.scan.claimed is None or is_mask(r))]
         owners = (patient, *(PurePosixPath(result.scan.path).parent for result in files))
         filed_apart = {mask.scan.id: mask for owner in owners for mask in strays[owner]}.values()
-        lacks_mask = any(r.verdict == "unassessed" and _is_mask(r) for r in (*files, *filed_apart))
-        nearby = [stray for stray in filed_apart if stray.verdict != "unassessed"]
-        usable = []
-        for result in files:
-            if result.verdict == "unassessed":
-                withheld.append(
-                    Release.withheld(result, f"not assessed: {result.reason}", f"not assessed: {result.public_reason}")
-                )
-            elif lacks_mask and any(other.has_head for other in files):
-                withheld.append(Release.withheld(result, NO_LESION_MASK))
-            else:
-                usable.append(result)
-        if usable:
-            ids = [result.scan.id for result in usable]
-            inputs = [
-                (
-                    r.scan.id,
-                    paths[r.scan.id],
-                    r.keys["head"],
-                    r.keys.get("landmarks-none"),
-                    r.verdict,
-                    r.scan.structures,
-                )
-                for r in (*usable, *nearby)
-            ]
-            # A file of an nnU-Net case that cannot be read holds back the rest, but only while it is there.
-            broken = [result.scan.id for result in files if result.scan.is_of_case and result not in usable]
-            job_key = key_of(DEFACE_VERSION, settings.defacing.extent, inputs, broken)
-            jobs.append(
-                StudyJob(patient, job_key, usable, {i: paths[i] for i in ids}, {i: masks[i] for i in ids}, nearby)
-            )
-    return jobs, withheld
+        nearby = [] if all(map(is_mask, files)) else [*unassessed, *filed_apart]
+        others = [study for study in with_masks[patient] if study is not files]
+        ids = [result.scan.id for result in usable]
+        inputs = list(map(_as_input, (*usable, *nearby, *(result for study in others for result in study))))
+        # A file of an nnU-Net case that cannot be read holds back the rest, but only while it is there.
+        broken = [result.scan.id for result in files if result.scan.is_of_case and result.verdict == "unassessed"]
+        job_key = key_of(DEFACE_VERSION, settings.defacing.extent, [paths[i] for i in ids], inputs, broken)
+        own_paths, own_masks = {i: paths[i] for i in ids}, {i: masks[i] for i in ids}
+        jobs.append(StudyJob(patient, job_key, usable, own_paths, own_masks, nearby, others))
+    return jobs, [
+        Release.withheld(result, f"not assessed: {result.reason}", f"not assessed: {result.public_reason}")
+        for result in results
+        if result.verdict == "unassessed"
+    ]
 
 
 def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -> tuple[list[Release], int]:
-    """Say which masks may mark a lesion that was not kept, and count them."""
-    if not any(release.outcome == "defaced" and not _is_mask(release.original) for release in releases):
+    """Say which masks belong to no scan, and so may mark a lesion that was not kept; and count them."""
+    if not any(release.outcome == "defaced" and not is_mask(release.original) for release in releases):
         return list(releases), 0
-    with_scans = {release.original.scan.patient for release in releases if not _is_mask(release.original)}
-    used = {stray.scan.id for job in jobs if job.patient in with_scans for stray in job.strays}
+    with_scans = {release.original.scan.patient for release in releases if not is_mask(release.original)}
+    used = {mask.scan.id for job in jobs for mask in job.nearby}
 
     def noted(release: Release) -> Release:
         scan = release.original.scan
-        if release.original.modality != "label":
-            return release
-        if release.outcome == "defaced" and marks(scan.path, scan.structures) == "lesions":
-            return replace(release, reason=f"{release.reason}; {AS_ANATOMY}")
-        if release.outcome == "no_head" and scan.patient not in with_scans and scan.id not in used:
-            return replace(release, reason=f"{release.reason}; {NO_SCAN}")
-        return release
+        is_stray = release.original.modality == "label" and scan.patient not in with_scans and scan.id not in used
+        is_unheeded = is_stray and release.outcome == "no_head"
+        return replace(release, reason=f"{release.reason}; {NO_SCAN}") if is_unheeded else release
 
     told = list(map(noted, releases))
     return told, sum(new is not old for new, old in zip(told, releases, strict=True))
 
 
-def _is_mask(result: ScanResult) -> bool:
+def is_mask(result: ScanResult) -> bool:
     is_unread = result.verdict == "unassessed" and result.scan.claimed is None
-    return result.modality == "label" or (is_unread and marks(result.scan.path, result.scan.structures) == "lesions")
+    return result.modality == "label" or (is_unread and marks_lesions(result.scan))
+
+
+def _as_input(result: ScanResult) -> tuple[object, ...]:
+    """All of a file that a defacing depends on."""
+    scan = result.scan
+    if result.verdict == "unassessed":
+        return scan.id, scan.stamp, result.public_reason, scan.structures
+    return scan.id, result.keys["head"], result.keys.get("landmarks-none"), result.verdict, scan.structures
 
 
 def mask_name(path: str) -> str:

@@ -1,39 +1,72 @@
-"""What a mask's name says that it marks."""
+"""What the names of a mask and of its labels say that they mark."""
 
 import re
-from collections.abc import Sequence
+from enum import Enum, auto
 
 from petveil.storage import vocabulary
+from petveil.storage.cohort import ScanFile
 from petveil.storage.file_kinds import split_ending
-from petveil.storage.words import split_structure, words_of
+from petveil.storage.words import words_of
 
 #: HECKTOR's lesion mask has only the name of its patient's folder.
 HECKTOR_MASK = re.compile(r"(?:.*/)?([A-Z]{3,4}-\d{3})/\1")
 LESION_FOLDER = r"labels(t|va)|lesion|(tumou?rs?|gtvs?|metastas[ei]s)$"
+#: These run all round the head. A small label that is named for one marks something in it, such as a tumour.
+LAYERS = frozenset({"body", "bone", "bones", "face", "facial", "fat", "head", "muscle", "skin", "skull"})
+SIDES = frozenset({"l", "r"})
 
 
-def marks(path: str, structures: Sequence[str] = ()) -> str | None:
-    """`lesions`, `anatomy` or None, by the names of its labels where those tell, and else by its path.
+class Meaning(Enum):
+    LESION = auto()
+    ORGAN = auto()
+    LAYER = auto()
+    UNKNOWN = auto()
 
-    Of the folders, only the file's own counts, and only for lesions.
-    """
-    labelled = words_of(" ".join(structures))
-    if any(_is_lesion(word) or vocabulary.DISEASE.search(word) for word in labelled):
-        return "lesions"
-    if vocabulary.FACE.intersection(labelled):
-        return "anatomy"
-    stem = split_ending(path)[0]
+
+def marks_lesions(scan: ScanFile) -> bool:
+    """Whether some of its labels are likely to be lesions. Of the folders, only the file's own counts."""
+    if (labelled := set(map(_of_label, scan.structures))) & {Meaning.LESION}:
+        return True
+    if labelled - {Meaning.UNKNOWN}:
+        return False
+    stem = split_ending(scan.path)[0]
     folder, _, name = stem.rpartition("/")
-    folder, words = folder.rpartition("/")[2].lower(), words_of(name)
+    words = words_of(name)
     if any(map(_is_lesion, words)) or HECKTOR_MASK.fullmatch(stem):
-        return "lesions"
-    if vocabulary.FACE.intersection(words):
-        return "anatomy"
-    if vocabulary.SEGMENTATIONS.intersection(words) or re.match(LESION_FOLDER, folder):
-        return "lesions"
-    # Another organ may name the disease, as in `larynx_12` or `tongue_roi`, so it counts only as the whole name.
-    rest, structure = split_structure(name)
-    return "anatomy" if structure and not rest and not re.search(r"[\W_]\d+$", structure) else None
+        return True
+    folder = folder.rpartition("/")[2].lower()
+    is_usual = vocabulary.SEGMENTATIONS.intersection(words) or re.match(LESION_FOLDER, folder)
+    return bool(is_usual) and not vocabulary.FACE.intersection(words)
+
+
+def meaning_of(scan: ScanFile, value: float, *, is_only_label: bool) -> Meaning:
+    """By the label's own name where it has one. The file's name speaks only for a label that is alone in it."""
+    if value.is_integer() and 0 < value < len(scan.structures) and scan.structures[int(value)]:
+        return _of_label(scan.structures[int(value)])
+    words = words_of(split_ending(scan.path)[0].rpartition("/")[2])
+    if is_only_label and any(map(_is_lesion, words)):
+        return Meaning.LESION
+    own = words_of(f"{scan.patient} {scan.study}")
+    words = [word for word in words if word not in own]
+    # `tongue_roi` may well be a cancer of the tongue, but `skull_mask` is a skull if it lies as one does.
+    meaning = _of_words([word for word in words if word not in vocabulary.MASKS])
+    is_organ_alone = meaning is Meaning.ORGAN and vocabulary.MASKS.isdisjoint(words) and is_only_label
+    return meaning if meaning is Meaning.LAYER or is_organ_alone else Meaning.UNKNOWN
+
+
+def _of_label(name: str) -> Meaning:
+    """In a file's name, a disease may only be the collection's. In a label's it is what the label marks."""
+    words = words_of(name)
+    is_lesion = any(_is_lesion(word) or vocabulary.DISEASE.search(word) for word in words)
+    return Meaning.LESION if is_lesion else _of_words(words)
+
+
+def _of_words(words: list[str]) -> Meaning:
+    """Anatomy only if every word is known: the one that is not may be the disease's, as in `skin_melanoma`."""
+    structures = set(words) - vocabulary.QUALIFIERS - SIDES
+    if not structures or not structures <= vocabulary.ORGANS | LAYERS or any(map(vocabulary.DISEASE.search, words)):
+        return Meaning.UNKNOWN
+    return Meaning.LAYER if structures <= LAYERS else Meaning.ORGAN
 
 
 def _is_lesion(word: str) -> bool:

@@ -5,29 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.defacing.region import Region, brain_points
+from petveil.pipeline.defacing.region import brain_points
 from petveil.pipeline.defacing.voxels import Gauge, Voxels, union, uptake
-from petveil.stages.deface_plan import Original
+from petveil.stages.deface_plan import Placement
 
 
 class Measurements:
-    def __init__(self, original: Original, region: Region, marked: Sequence[Voxels], lesions: Sequence[Voxels]) -> None:
+    def __init__(self, placements: Sequence[Placement], marked: Sequence[Voxels], lesions: Sequence[Voxels]) -> None:
         """`marked` are the lesions as their masks have them, and `lesions` the same on this scan's lattice."""
-        lattice, frames = original.lattice, original.volume.layout.frames
-        self._is_pet = original.result.modality == "PET"
-        self._region, self._lesions = region, list(zip(marked, lesions, strict=True))
-        self._brain = Voxels.at(lattice, brain_points(region))
-        gauged = union(lattice, [self._brain, *lesions])
-        self.before, self.after = Gauge(gauged, frames), Gauge(gauged, frames)
-        self._gauged = gauged
+        file, self._region = placements[0].part, placements[0].region
+        self._is_pet = file.result.modality == "PET"
+        self._lesions = list(zip(marked, lesions, strict=True))
+        self._marked = union(file.lattice, lesions)
+        # The brain moves with the head, so each placement has its own.
+        self._brains = [(one.part.frames, Voxels.at(file.lattice, brain_points(one.region))) for one in placements]
+        self._gauged = [(range(file.volume.layout.frames), self._marked), *self._brains]
+        self._before, self._after = ([Gauge(voxels, frames) for frames, voxels in self._gauged] for _ in range(2))
+
+    def add_before(self, frame: int, start: int, values: np.ndarray) -> None:
+        for gauge in self._before:
+            gauge.add(frame, start, values)
+
+    def add_after(self, frame: int, start: int, values: np.ndarray) -> None:
+        for gauge in self._after:
+            gauge.add(frame, start, values)
 
     def is_unchanged(self) -> bool:
-        return np.array_equal(self.before.values(self._gauged), self.after.values(self._gauged))
+        return all(np.array_equal(old.means, new.means) for old, new in zip(self._before, self._after, strict=True))
 
     def brain(self) -> list[float] | None:
-        if not len(self._brain.indices):
+        weights = [len(frames) * len(brain.indices) for frames, brain in self._brains]
+        if not all(weights):
             return None
-        return [float(gauge.values(self._brain).mean()) for gauge in (self.before, self.after)]
+        means = ([gauge.means.mean() for gauge in gauges[1:]] for gauges in (self._before, self._after))
+        return [float(np.average(own, weights=weights)) for own in means]
 
     def lesions(self) -> list[dict[str, Any]]:
         rows = []
@@ -36,7 +47,8 @@ class Measurements:
                 continue
             row = {"lesion": number, "in_face": bool(self._region.holds(marked.points).any()), "mask_ml": marked.ml}
             if self._is_pet:
-                before, after = (uptake(g.values(lesion), lesion.lattice.voxel_ml) for g in (self.before, self.after))
+                gauges = self._before[0], self._after[0]
+                before, after = (uptake(gauge.values(lesion), lesion.lattice.voxel_ml) for gauge in gauges)
                 for name in before:
                     row |= {f"{name}_before": before[name], f"{name}_after": after[name]}
                     row[f"{name}_change"] = after[name] - before[name]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from petveil.pipeline.faces import mask, picture
-from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.faces.landmarks import on_surface
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.picture import FACE_BOX, Mesh, View
+from petveil.pipeline.faces.source import Source
 from petveil.pipeline.faces.surface import Skin
 from petveil.pipeline.grid import Lattice, transform
 from petveil.settings import Rendering

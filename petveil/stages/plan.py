@@ -10,7 +10,7 @@ from petveil.storage.store import Store, key_of
 
 # Raise a stage's version when a change would alter its results, and stored ones are made again.
 VOLUME_VERSION = 1
-HEAD_VERSION = 2
+HEAD_VERSION = 3
 PICTURE_VERSION = 1
 LANDMARKS_VERSION = 2
 MATRIX_VERSION = 1

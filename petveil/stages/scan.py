@@ -8,12 +8,14 @@ import numpy as np
 
 from petveil.errors import ScanError
 from petveil.pipeline.faces.depths import face_depths, head_depths
-from petveil.pipeline.faces.examination import Glance, Source, examine, silhouettes
+from petveil.pipeline.faces.examination import Examination, examine, silhouettes
 from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.source import Glance
 from petveil.pipeline.faces.surface import REACH_MM, Skin
 from petveil.pipeline.native import load_open3d
 from petveil.settings import Settings
-from petveil.stages.mask_names import marks
+from petveil.stages.hidden_faces import check_for_hidden_faces
+from petveil.stages.mask_names import marks_lesions
 from petveil.stages.models import landmarker
 from petveil.stages.picture import store_landmarks, store_picture
 from petveil.stages.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_denoisers, plan_key
@@ -36,11 +38,12 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     before = group.receipt(whole=False)
     group.withdraw()
     stored, glance = _store_volume(group, cohort, scan)
-    source = Volume.of(group / "volume", stored).source()
-    claimed = scan.claimed or ("label" if marks(scan.path, scan.structures) == "lesions" else None)
-    head = _store_head(group / "head", stored.key, source, claimed, glance)
+    volume = Volume.of(group / "volume", stored)
+    claimed = scan.claimed or ("label" if marks_lesions(scan) else None)
+    head = _store_head(store, group / "head", stored.key, volume, claimed, glance)
     receipts = {"volume": stored, "head": head}
     if head.facts["pose"]:
+        source = volume.source().unmarked() if head.facts["is_hollow"] else volume.source()
         receipts["picture"] = store_picture(group / "picture", head, source, settings.rendering)
         for denoiser in per_scan_denoisers(settings):
             name = f"landmarks-{denoiser}"
@@ -53,35 +56,30 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     return replace(result, computed=glance is not None or before is None or before.facts["keys"] != result.keys)
 
 
-def _store_head(group: Group, volume_key: str, source: Source, claimed: str | None, glance: Glance | None) -> Receipt:
+def _store_head(
+    store: Store, group: Group, volume_key: str, volume: Volume, claimed: str | None, glance: Glance | None
+) -> Receipt:
     key = key_of(HEAD_VERSION, volume_key, claimed)
     if receipt := group.receipt(key):
         return receipt
-    found = examine(source, claimed, glance)
-    facts: dict[str, Any] = {
-        "modality": found.modality,
-        "levels": vars(found.levels),
-        "blank": found.is_blank,
-        "pose": None,
-    }
-    arrays = {SILHOUETTES: silhouettes(found.overview, found.levels)}
+    glance = glance or volume.source().glance()
+    found = examine(volume.source(), claimed, glance)
+    facts, arrays = head_facts(found), {SILHOUETTES: silhouettes(found.overview, found.levels)}
     if head := found.head:
         arrays |= depths_of(head.skin, head.pose, found.modality, found.levels)
-        facts |= {
-            name: getattr(head, name)
-            for name in (
-                "shows_face",
-                "is_beyond_doubt",
-                "is_located",
-                "likeness",
-                "closeness",
-                "out_of_view",
-                "covered",
-            )
-        }
-        facts |= {"pose": head.pose.tolist(), "skin_level": head.skin.level, "is_bared": head.skin.is_bared}
         facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())
+    elif not found.is_blank:
+        check_for_hidden_faces(landmarker(store), volume, glance, found)
     return group.write(key, facts, arrays)
+
+
+def head_facts(found: Examination) -> dict[str, Any]:
+    facts = {"modality": found.modality, "levels": vars(found.levels), "blank": found.is_blank, "pose": None}
+    if not (head := found.head):
+        return facts
+    measured = ("shows_face", "is_beyond_doubt", "is_located", "likeness", "closeness", "out_of_view", "covered")
+    skin = {"skin_level": head.skin.level, "is_bared": head.skin.is_bared, "is_hollow": found.is_hollow}
+    return facts | {name: getattr(head, name) for name in measured} | {"pose": head.pose.tolist()} | skin
 
 
 def depths_of(
@@ -96,10 +94,10 @@ def ingest(
     parts: tuple[Location, ...],
     facts: dict[str, Any],
     *,
-    also: Callable[[int, np.ndarray], None] | None = None,
+    also: Callable[[int, int, np.ndarray], None] | None = None,
     is_temporary: bool = False,
 ) -> tuple[Receipt, Glance]:
-    """Read a file once, into the store. `also` is shown each slab's first slice and real values."""
+    """Read a file once, into the store. `also` is shown each slab's frame, first slice and real values."""
     with open_nifti(parts) as stream:
         volume = Volume(group, stream.layout)
         glance = Glance(stream.layout.lattice, stream.layout.frames)
@@ -109,7 +107,7 @@ def ingest(
                 real = stream.layout.real(values)
                 glance.add(start, real)
                 if also:
-                    also(start, real)
+                    also(frame, start, real)
                 yield frame, start, values
 
         files = volume.write(glanced(), is_temporary=is_temporary)
@@ -151,7 +149,8 @@ def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], set
     }
     # A stricter confidence leaves landmarks out of matching, but never weakens a verdict.
     confidence = {name: value for name, value in placed.items() if value >= settings.min_confidence}
-    signs = [sign for sign, shown in (("its surface", head.get("shows_face")), ("landmarks", placed)) if shown]
+    by_surface = head.get("shows_face") or head.get("is_hollow")
+    signs = [sign for sign, shown in (("its surface", by_surface), ("landmarks", placed)) if shown]
     flags = [
         flag
         for flag, share, most in (("cut", "out_of_view", 0.05), ("covered", "covered", 0.12))
@@ -167,14 +166,11 @@ def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], set
             if signs
             else "part of a head is in view, but no face was recognised"
         ]
-    if "cut" in flags:
-        share = head["out_of_view"]
-        notes.append(
-            "the face is absent from the field of view"
-            if share > 0.95
-            else f"{share:.0%} of the face is cut off by the field of view"
-        )
-    if "covered" in flags:
+    if head.get("is_hollow"):
+        notes.append("the face is the hollow that this mask leaves")
+    if "cut" in flags and signs:
+        notes.append(f"{head['out_of_view']:.0%} of the face is cut off by the field of view")
+    if "covered" in flags and signs:
         notes.append("an arm or another object lies over the face")
     if scan.claimed and scan.claimed != head["modality"]:
         flags.append("misnamed")

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.faces.examination import Source
+from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Box, Lattice
 from petveil.storage.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.files import read_range, replacing, write_file
@@ -39,8 +39,11 @@ class Volume:
             group, Layout(lattice, facts["frames"], np.dtype(facts["dtype"]), facts["slope"], facts["intercept"])
         )
 
-    def slabs(self, box: Box | None = None) -> Iterator[tuple[int, int, np.ndarray]]:
-        """The frame, first slice within the box, and stored values of each slab. Reads only the chunks in the box."""
+    def slabs(self, box: Box | None = None, frames: Sequence[int] = ()) -> Iterator[tuple[int, int, np.ndarray]]:
+        """The frame, first slice within the box, and stored values of each slab. Reads only the chunks in the box.
+
+        No box, or no frames, means all.
+        """
         layout = self.layout
         planes, rows, columns = box or tuple(slice(0, length) for length in layout.lattice.shape)
         slab_bytes = (
@@ -52,16 +55,16 @@ class Volume:
         with self.group.reading(VOXELS) as receipt:
             chunk = chunk_in((self.group.location / ARRAY_METADATA).read_bytes())
             shard = Shard(layout.lattice.shape, chunk, layout.dtype)
-            for frame in range(layout.frames):
+            for frame in frames or range(layout.frames):
                 path = self._shard_path(frame)
                 values_in = shard.reader(partial(read_range, self.group.location / path), receipt.files[path])
                 for edge in range(planes.start - planes.start % layout.slab_depth, planes.stop, step):
                     part = slice(max(edge, planes.start), min(edge + step, planes.stop))
                     yield frame, part.start - planes.start, values_in((part, rows, columns))
 
-    def source(self) -> Source:
+    def source(self, frames: Sequence[int] = ()) -> Source:
         def read(box: Box | None) -> Iterator[tuple[int, np.ndarray]]:
-            return ((start, self.layout.real(values)) for _, start, values in self.slabs(box))
+            return ((start, self.layout.real(values)) for _, start, values in self.slabs(box, frames))
 
         return Source(self.layout.lattice, read)
 

@@ -13,8 +13,8 @@ from skimage.measure import marching_cubes
 
 from petveil import PetveilError
 from petveil.pipeline.faces import mask, picture
-from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.faces.pieces import largest_piece
+from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Grid, Lattice
 from petveil.pipeline.phantom.study import Scene, draw_study
 from petveil.settings import Rendering, load_settings

@@ -86,9 +86,13 @@ def fill_levels(modality: str, air: np.ndarray, tissue: np.ndarray, usual: Level
     They are this frame's own where `air` and `tissue` hold enough of its values to tell, and otherwise the usual ones.
     """
     if modality == "label":
-        values, counts = np.unique(tissue, return_counts=True)
-        return Levels(0, float(values[counts.argmax()]) if len(values) else 0)
+        return Levels(_commonest(air), _commonest(tissue))
     return Levels(
         float(np.percentile(air, 40)) if len(air) >= 20 else usual.air,
         float(np.median(tissue)) if len(tissue) >= 20 else usual.tissue,
     )
+
+
+def _commonest(labels: np.ndarray) -> float:
+    values, counts = np.unique(labels, return_counts=True)
+    return float(values[counts.argmax()]) if len(values) else 0

@@ -50,14 +50,12 @@ def fault_in(before: Skin, after: Skin, region: Region, kept: np.ndarray, voxel_
 
     Nothing here rests on a fit or a detector failing: at the pose where the face was, the old skin must lie within the
     region, and the new skin must be found, on the fixed shape and away from the old. Rays that pass a `kept` point, of
-    a lesion, are excused, up to a quarter of the face.
+    a lesion, are excused; `lesions_cover_face` says if they are too many.
     """
     pose, shape = region.fixed_pose, region.shape_along(feature_rays())
     old = before.probe(region.pose, feature_rays())[0] * size_of(region.pose) / size_of(pose)
     new, met = after.probe(pose, shape, reach=14)
     excused = _through_lesions(region, kept, voxel_mm)
-    if excused.mean() > MOST_UNDER_LESIONS:
-        return LESIONS_COVER
     was_seen = np.isfinite(old) & ~excused
     # The old skin is gone once the air upon it is filled, and a blurred skin is placed only to within its blur.
     old_points = transform(pose, CENTRE + shape.directions[was_seen] * (old[was_seen, None] + 2))

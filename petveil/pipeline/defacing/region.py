@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from petveil.pipeline.faces.surface import Skin, size_of
-from petveil.pipeline.faces.template import CENTRE, Rays, feature_rays, head_rays
+from petveil.pipeline.faces.template import CENTRE, MIDDLE, Rays, feature_rays, head_rays
 from petveil.pipeline.grid import Box, Lattice, corners, interpolate, transform
 
 #: Nearly all adults share the size 1, so that the size of the shape says nothing about theirs.
@@ -20,7 +20,6 @@ SIZES, SIZE_BOUNDS = (0.62, 0.72, 0.84, 1.0, 1.14), (0.67, 0.77, 0.88, 1.13)
 SHAPES = np.array([[[0, 0, 5], [85, 107, 135]], [[0, -10, 48], [89, 112, 102]]], float)
 #: Everything in a zone but outside its shape becomes air. Each holds the longest nose, chin and ears.
 ZONES = np.array([[[0, 0, -5], [112, 150, 190]], [[0, -10, 40], [112, 140, 130]]], float)
-MIDDLE = np.array([0, 0, 30])
 BROW_TOP, CHIN_BOTTOM = 58.0, -122.0
 #: The lowest that a brain reaches at each y, less about 10 mm: cerebellum, temporal lobes, then the roof of the orbits.
 SKULL_BASE = np.array([[4, 14, 50, 58, 66, 74, 90], [-42, -14, -12, 10, 15, 22, 27]], float)
@@ -57,13 +56,18 @@ class Region:
         resize[:3, 3] = CENTRE * (1 - factor)
         return self.pose @ resize
 
+    @property
+    def corners(self) -> np.ndarray:
+        """World points around all of it."""
+        back, top = (-150, 170) if self.whole_head else (-50, BROW_TOP)
+        return transform(self.fixed_pose, corners((-112, back, CHIN_BOTTOM), (112, 150, top)))
+
     def box(self, lattice: Lattice) -> Box:
-        low, high = (
-            ((-112, -150, CHIN_BOTTOM), (112, 150, 170))
-            if self.whole_head
-            else ((-112, -50, CHIN_BOTTOM), (112, 150, BROW_TOP))
-        )
-        return lattice.box_around(transform(self.fixed_pose, corners(low, high)))
+        return lattice.box_around(self.corners)
+
+    def moved_from(self, earlier: Region) -> np.ndarray:
+        """Takes a world point on the head as it lay there to where it lies here."""
+        return self.pose @ np.linalg.inv(earlier.pose)
 
     def paint(self, lattice: Lattice) -> np.ndarray:
         """For each voxel, KEEP, or how much of it the shape fills, from AIR to TISSUE."""
@@ -77,6 +81,10 @@ class Region:
         """Whether each world point is replaced."""
         fixed, fitted = (transform(np.linalg.inv(pose), points) for pose in (self.fixed_pose, self.pose))
         return _holds(fixed, fitted, self.braincase, (self.brow_mm, self.drop_mm), self.whole_head)
+
+    def spares_for_the_brain(self, points: np.ndarray) -> np.ndarray:
+        """Whether each world point is one that is never replaced, since brain or spine may be there."""
+        return _spares(transform(np.linalg.inv(self.pose), points), self.braincase, (self.brow_mm, self.drop_mm))
 
     def holds_face_at(self, pose: np.ndarray) -> bool:
         return bool(self.holds(transform(pose, feature_rays()[::7].points)).mean() > 0.6)
@@ -206,6 +214,14 @@ def _holds(
         inside = _in_zone(fixed[n, 0], fixed[n, 1], fixed[n, 2], whole_head)
         held[n] = inside and not _is_spared(fitted[n, 0], fitted[n, 1], fitted[n, 2], braincase, offsets)
     return held
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _spares(fitted: np.ndarray, braincase: np.ndarray, offsets: Offsets) -> np.ndarray:
+    spared = np.empty(len(fitted), np.bool_)
+    for n in range(len(fitted)):
+        spared[n] = _is_spared(fitted[n, 0], fitted[n, 1], fitted[n, 2], braincase, offsets)
+    return spared
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True)

@@ -43,6 +43,9 @@ class Voxels:
             found = np.union1d(found, Voxels.at(lattice, transform(self.lattice.affine, within)).indices)
         return Voxels(lattice, found)
 
+    def moved(self, motion: np.ndarray) -> Voxels:
+        return Voxels(Lattice(self.lattice.shape, motion @ self.lattice.affine), self.indices)
+
     def pieces(self) -> list[Voxels]:
         """The connected pieces, counting corners; the largest first."""
         from scipy.sparse import coo_array
@@ -85,18 +88,19 @@ def union(lattice: Lattice, parts: Iterable[Voxels]) -> Voxels:
 
 
 class Gauge:
-    """Collects a scan's values at some voxels, as the mean over its frames."""
+    """Collects a scan's values at some voxels, as their means over some of its frames."""
 
-    def __init__(self, voxels: Voxels, frames: int) -> None:
-        self._voxels, self._frames = voxels, frames
-        self._means = np.zeros(len(voxels.indices))
+    def __init__(self, voxels: Voxels, frames: Iterable[int]) -> None:
+        self._voxels, self._frames = voxels, set(frames)
+        self.means = np.zeros(len(voxels.indices))
 
-    def add(self, start: int, values: np.ndarray) -> None:
-        chosen, places = self._voxels.within(start, len(values))
-        self._means[chosen] += np.nan_to_num(values.ravel()[places], posinf=0, neginf=0) / self._frames
+    def add(self, frame: int, start: int, values: np.ndarray) -> None:
+        if frame in self._frames:
+            chosen, places = self._voxels.within(start, len(values))
+            self.means[chosen] += np.nan_to_num(values.ravel()[places], posinf=0, neginf=0) / len(self._frames)
 
     def values(self, part: Voxels) -> np.ndarray:
-        return self._means[np.searchsorted(self._voxels.indices, part.indices)]
+        return self.means[np.searchsorted(self._voxels.indices, part.indices)]
 
 
 def uptake(values: np.ndarray, voxel_ml: float) -> dict[str, float]:

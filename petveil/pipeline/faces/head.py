@@ -35,6 +35,8 @@ SHORTEST_VIEW_MM = 90
 THINNEST_SLAB_MM = 60
 #: The merit by which a fit from a less usual start must win.
 CLEARLY_BETTER = 0.03
+#: The likeness of a face that is fitted a little askew. The back of a head has about none.
+FAINT_RELIEF = 0.3
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,11 @@ class Head:
         if self.outline.chin > 0.8 and self.closeness > 0.85:  # a full neck spoils the outline, but not the chin
             needed = min(needed, 0.55)
         return bool(is_close and self.relief_in_view > 0.12 and self.likeness > needed)
+
+    @property
+    def needs_a_look(self) -> bool:
+        """Part of a face, or so clear a crown that it is no knee or shoulder."""
+        return self.hints_at_face or (self.outline.crown > 0.6 and self.outline.score > 0.3 and self.closeness > 0.75)
 
     @property
     def is_fitted(self) -> bool:
@@ -115,41 +122,38 @@ class Head:
         return is_near or (self.closeness > best.closeness + 0.1 and self.outline.score > best.outline.score)
 
 
-@dataclass(frozen=True)
-class Scope:
-    """How widely to look. A quick look finds only a face on an upright head.
+def search_in(overview: Grid, levels: Levels, modality: str) -> Search:
+    return Search(overview, THIN_SHELL if modality == "label" else levels.skin, shows_equipment=modality == "CT")
 
-    A second audit need not look for a face at poses where it has `cleared` the voxels.
+
+def find_head(
+    overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, *, is_quick: bool = False
+) -> Head | None:
+    """None means shown not to be a head; a scan that shows too little for that raises ScanError.
+
+    A quick look finds only a face on an upright head.
     """
-
-    is_quick: bool = False
-    cleared: Callable[[np.ndarray], bool] = lambda pose: False
-
-
-def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, scope: Scope) -> Head | None:
-    """None means shown not to be a head; a scan that shows too little for that raises ScanError."""
-    search = Search(overview, THIN_SHELL if modality == "label" else levels.skin, shows_equipment=modality == "CT")
-    heads: list[Head] = []
-    for look, most in ((search.upright, 2), (search.any_way_up, 3), (search.by_the_nose, 3)):
-        candidates = [one for one in look() if (one.is_head or not scope.is_quick) and not scope.cleared(one.pose)]
-        heads += _fitted(candidates, read_skin, most=most, tried=heads)
-        if scope.is_quick or any(head.is_beyond_doubt for head in heads):
+    search = search_in(overview, levels, modality)
+    tried: list[Head] = []
+    for look, most in zip(search.looks, (2, 3, 3), strict=True):
+        candidates = [one for one in look() if one.is_head or not is_quick]
+        tried += fit_candidates(candidates, read_skin, most=most, tried=tried)
+        if is_quick or any(head.is_beyond_doubt for head in tried):
             break
-    tried = [head for head in heads if not scope.cleared(head.pose)]
     heads = [head for head in tried if head.is_fitted]
-    needs_witness = not heads and not scope.is_quick
+    needs_witness = not heads and not is_quick
     if needs_witness and (ends_at_a_jaw(search.solid) or (modality == "CT" and holds_a_vault(overview))):
         if not tried:
             raise ScanError("it seems to hold a skull or a jaw, yet no part of its outline fits a head; look at it")
         heads = tried
-    if not heads and not scope.is_quick:
-        heads = _lone_faces(search.solid, read_skin, modality, scope)
+    if not heads and not is_quick:
+        heads = lone_faces(search.solid, read_skin, modality)
     if not heads:
         _check_enough_is_shown(overview, search, modality)
         return None
     head = _best(heads)
     if head.outline.is_head and not head.is_plain:
-        head = _best([head, *_better_when_slid(head, scope)])
+        head = _best([head, *_better_when_slid(head)])
     is_ambiguous = any(other.rivals(head) for other in heads)
     if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
@@ -158,31 +162,39 @@ def find_head(overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin
     return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
 
 
-def _lone_faces(solid: Grid, read_skin: ReadSkin, modality: str, scope: Scope) -> list[Head]:
+def lone_faces(solid: Grid, read_skin: ReadSkin, modality: str) -> list[Head]:
     if (points := fragment_in(solid)) is None:
         return []
     skin = read_skin(corners(points.min(0) - 20, points.max(0) + 20))
     skin = replace(skin, level=2 * THIN_SHELL) if modality == "label" else skin
     heads = [_fit(skin, pose, Candidate(pose, 0, np.nan, np.nan, np.nan, 0)) for pose in face_poses(skin, points)]
-    return [head for head in heads if head.hints_at_face and not scope.cleared(head.pose)]
+    return [head for head in heads if head.hints_at_face]
 
 
 def _best(heads: list[Head]) -> Head:
     return max(heads, key=lambda head: (head.shows_face, head.merit))
 
 
-def _better_when_slid(head: Head, scope: Scope) -> list[Head]:
+def _better_when_slid(head: Head) -> list[Head]:
     """A full face can settle with the template's nose on its lip, or on its brow.
 
     A fit that slides most of the face out of view is no better: the little that is left matches by luck.
     """
     starts = (turned(head.pose, np.eye(3), np.array([0, 0, rise])) for rise in (-18, 18, 36))
-    slid = [_fit(head.skin, start, head.outline) for start in starts if not scope.cleared(start)]
+    slid = [_fit(head.skin, start, head.outline) for start in starts]
     slid = [one for one in slid if one.relief_in_view > head.relief_in_view / 2]
     return [one for one in slid if one.closeness > head.closeness - 0.02 and one.merit > head.merit + CLEARLY_BETTER]
 
 
-def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, tried: Sequence[Head]) -> list[Head]:
+def fit_candidates(
+    candidates: list[Candidate],
+    read_skin: ReadSkin,
+    *,
+    most: int,
+    tried: Sequence[Head] = (),
+    is_thorough: Callable[[Head], bool] = lambda head: True,
+) -> list[Head]:
+    """A fit that shows any of a face's relief, or for which `is_thorough` says so, is tried in other ways too."""
     likely = [
         candidate
         for candidate in candidates
@@ -193,9 +205,11 @@ def _fitted(candidates: list[Candidate], read_skin: ReadSkin, *, most: int, trie
     for candidate in sorted(likely, key=lambda candidate: not candidate.is_head)[:most]:
         skin = read_skin(transform(candidate.pose, HEAD_BOX))
         heads.append(_fit(skin, candidate.pose, candidate))
+        if heads[-1].likeness < FAINT_RELIEF and not is_thorough(heads[-1]):
+            continue
         if skin.shows_equipment and candidate.is_head and not heads[-1].is_plain:
             bare = _fit(skin.bared(), candidate.pose, candidate)
-            # Baring also trims the nose and lips, so it must earn its place.
+            # Removing thin things also trims the nose and lips, so that fit is kept only if clearly better.
             if bare.merit > heads[-1].merit + CLEARLY_BETTER:
                 heads[-1], skin = bare, bare.skin
         if not heads[-1].is_plain:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from petveil.pipeline.faces.examination import Source
 from petveil.pipeline.faces.picture import Mesh
 from petveil.pipeline.faces.pieces import largest_piece
+from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Grid, filled_box, transform
 
 #: The published CTs were resampled to the PETs' grid, of 2 × 2 × 3 mm and at most 106 million voxels.

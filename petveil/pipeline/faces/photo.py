@@ -6,6 +6,8 @@ from petveil.pipeline.faces.landmarks import Landmarker, Landmarks
 from petveil.pipeline.matching.placement import eye_centres
 
 CROP_IN_FACE_WIDTHS = 2.2
+#: In pixels, and the confidence that a portrait needs. A slice of a pelvis can look a little like a face.
+SMALLEST_PORTRAIT, PLAIN_PORTRAIT = 48, 0.99
 
 
 def photo_landmarks(landmarker: Landmarker, photo: np.ndarray) -> Landmarks | None:
@@ -20,6 +22,18 @@ def photo_landmarks(landmarker: Landmarker, photo: np.ndarray) -> Landmarks | No
     return Landmarks(
         found.points @ np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]], "f4"), found.confidence
     )
+
+
+def shows_a_portrait(landmarker: Landmarker, picture: np.ndarray) -> bool:
+    """Whether a slice, at any quarter turn, is a photo or a rendering of a face."""
+    import cv2
+
+    if min(picture.shape) < SMALLEST_PORTRAIT or picture.min() == picture.max():
+        return False
+    grey = ((picture - picture.min()) / np.ptp(picture) * 255).astype(np.uint8)
+    colour = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    found = (landmarker.place(np.ascontiguousarray(np.rot90(colour, turns))) for turns in range(4))
+    return any(face and face.confidence > PLAIN_PORTRAIT for face in found)
 
 
 def _around_largest_face(landmarker: Landmarker, photo: np.ndarray) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Search a scan's overview for the places, turns and sizes at which the average head fits its outline."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -86,6 +87,11 @@ class Search:
         self._seeds = _seeds(self._distance)
         profiles = (body.values.sum(others) for others in ((1, 2), (0, 2), (0, 1)))
         self._middle = transform(body.affine, np.array([p @ np.arange(len(p)) / max(p.sum(), 1) for p in profiles]))
+
+    @property
+    def looks(self) -> tuple[Callable[[], list[Candidate]], ...]:
+        """Every way of searching, the quickest first."""
+        return self.upright, self.any_way_up, self.by_the_nose
 
     def upright(self) -> list[Candidate]:
         """A quick search, for a head that lies as nearly all do."""

@@ -1,5 +1,7 @@
 """From an overview's tissue to a body whose only surface is its skin."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from petveil.pipeline.grid import Grid, filled_box
@@ -8,6 +10,7 @@ from petveil.pipeline.grid import Grid, filled_box
 THIN_SHELL = 0.1
 #: A third of the blocks that a face passes through, and a third of a child's head.
 FEWEST_DOTS, SMALLEST_ENCLOSED_ML = 150, 300
+MOST_PIECES = 8
 
 
 def solid_of(tissue: np.ndarray, *, shows_equipment: bool) -> np.ndarray:
@@ -35,6 +38,31 @@ def with_dots_joined(mask: Grid) -> Grid | None:
     return (
         Grid(joined.astype("f4"), mask.affine) if added.sum() * mask.lattice.voxel_ml > SMALLEST_ENCLOSED_ML else None
     )
+
+
+def hollow_of(mask: Grid) -> Grid | None:
+    """What a mask leaves out between its own parts, if that is enough to hold a face."""
+    marked = mask.values > THIN_SHELL
+    box = filled_box(marked, 0)
+    hollow = np.zeros(marked.shape, np.float32)
+    # Enclosed along one axis is enough, since the view may cut a head at both ends, and a mould is open at the back.
+    hollow[box] = np.maximum.reduce([_between(marked[box], axis) for axis in range(3)]) * (mask.values[box] < 0.5)
+    return Grid(hollow, mask.affine) if hollow.sum() * mask.lattice.voxel_ml > SMALLEST_ENCLOSED_ML else None
+
+
+def pieces_of(solid: Grid) -> Iterator[Grid]:
+    """Each connected piece but the largest."""
+    import cc3d
+
+    pieces = cc3d.connected_components(solid.values > 0)
+    sizes = np.bincount(pieces.ravel())[1:]
+    for number in np.argsort(-sizes, kind="stable")[1:MOST_PIECES]:
+        yield Grid((pieces == number + 1).astype(np.float32), solid.affine)
+
+
+def _between(marked: np.ndarray, axis: int) -> np.ndarray:
+    before = np.logical_or.accumulate(marked, axis)
+    return before & np.flip(np.logical_or.accumulate(np.flip(marked, axis), axis), axis)
 
 
 def grown(mask: np.ndarray, steps: int) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from petveil.pipeline.faces.sculpt import skin_distance
 
 CENTRE = np.array([0.0, 0.0, -5.0])
+#: The middle of the whole head, which stays in place however a fit is turned.
+MIDDLE = np.array([0.0, 0.0, 30.0])
 #: Rows and columns of two grids of rays, each about 3 mm apart on the skin.
 FACE_GRID, FEATURE_GRID = (42, 65), (40, 55)
 NECK_END = -125.0

@@ -4,12 +4,13 @@ import edt
 import numpy as np
 
 from petveil.pipeline.faces.modality import AIR_HU, SOFT_TISSUE_HU, Levels
-from petveil.pipeline.faces.solid import grown
+from petveil.pipeline.faces.solid import THIN_SHELL, grown, solid_of
 from petveil.pipeline.grid import Grid, filled_box
 
 #: In an overview's blocks, brain lies between fat and bone. Even a child's skull lifts its block above the last.
 FAT_HU, BONE_HU = -20, 180
 SMALLEST_CORE_ML = 20
+BARE_BONE_HU = 1000
 #: From a cut through the face, the air under the chin and the shoulders lie within these distances.
 CHIN_MM, SHOULDERS_MM = 130, 250
 
@@ -32,6 +33,16 @@ def holds_a_vault(overview: Grid) -> bool:
                 count += behind_a_wall
     core = ~grown(bone | (walls < 4), 2)
     return bool(core.sum() * overview.lattice.voxel_ml > SMALLEST_CORE_ML)
+
+
+def with_bare_skull_filled(overview: Grid) -> Grid | None:
+    """A skull with no flesh on it or in it is as thin as a head rest, and would be dropped as one. None if no such."""
+    body = overview.values > Levels(AIR_HU, SOFT_TISSUE_HU).skin
+    bare_bone = (overview.values >= BONE_HU) & ~solid_of(body, shows_equipment=True)
+    if bare_bone.sum() * overview.lattice.voxel_ml < SMALLEST_CORE_ML:
+        return None
+    filled = solid_of(overview.values > AIR_HU + THIN_SHELL * (BARE_BONE_HU - AIR_HU), shows_equipment=False)
+    return Grid(np.where(filled, np.float32(SOFT_TISSUE_HU), overview.values), overview.affine)
 
 
 def ends_at_a_jaw(solid: Grid) -> bool:
