@@ -22,11 +22,6 @@ Location = Path | UPath
 PARTIAL = ".partial"
 DRAFT_NAME = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(PARTIAL)}")
 DISK_FULL = "the output's disk is full; free some space and run the same command again"
-S3_OPTIONS: dict[str, Any] = {
-    "use_listings_cache": False,  # other processes write there too
-    "default_block_size": 16 << 20,
-    "config_kwargs": {"retries": {"total_max_attempts": 2, "mode": "standard"}},  # s3fs makes five tries of these
-}
 #: By remote folder, a check that this process still holds its lock. It raises if not.
 write_guards: dict[str, Callable[[], None]] = {}
 # aiohttp logs a traceback for each request that a dropped connection cuts short, besides raising to its caller.
@@ -49,7 +44,9 @@ def locate(where: str | os.PathLike[str] | UPath) -> Location:
         return Path(str(where)).expanduser().resolve()
     try:
         if str(where).startswith(("s3://", "s3a://")):
-            return UPath(str(where).rstrip("/"), **S3_OPTIONS | dict(getattr(where, "storage_options", {})))
+            from petveil.storage.s3 import OPTIONS, S3Location
+
+            return S3Location(str(where).rstrip("/"), **OPTIONS | dict(getattr(where, "storage_options", {})))
         return UPath(where)
     except (ValueError, ImportError, NotImplementedError) as error:
         raise PetveilError(f"{where}: give a local path or s3://bucket/folder ({error})") from None

@@ -139,7 +139,8 @@ def _list_objects(root: Any, exclude: Location | None) -> dict[str, Entry]:
 def _object_entry(info: dict[str, Any]) -> Entry:
     written = info.get("LastModified") or info.get("mtime") or info.get("created") or 0
     modified = written.timestamp() if isinstance(written, datetime) else float(written)
-    return Entry(f"{info['size']}:{modified}:{info.get('ETag', '')}", modified)
+    # The time also moves when the same bytes are put again, as when an upload that timed out lands after its repeat.
+    return Entry(f"{info['size']}:{info.get('ETag') or modified}", modified)
 
 
 def _check_count(root: Location, count: int) -> None:

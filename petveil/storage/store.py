@@ -102,11 +102,11 @@ class Group:
         folder = self.location / variable.name
         with self.reading(variable):
             array = zarr.open_array(folder if isinstance(folder, Path) else _remote(folder), mode="r", zarr_format=3)
-            return array[...]  # type: ignore[return-value]
+            return array.with_config({"read_missing_chunks": False})[...]  # type: ignore[return-value]
 
     @contextmanager
     def reading(self, variable: Variable) -> Iterator[Receipt]:
-        """Zarr would read a missing chunk as zeros, which are water in a CT and a perfect match in the matrix."""
+        """A missing chunk must not read as zeros, which are water in a CT and a perfect match in the matrix."""
         receipt = self.receipt()
         if receipt is None:
             raise DamagedResultError(f"the stored {variable.name} are incomplete")
@@ -197,7 +197,8 @@ def remove_folder(folder: Location) -> None:
 def _remote(folder: Any) -> Any:
     from zarr.storage import FsspecStore
 
-    return FsspecStore.from_url(str(folder), dict(folder.storage_options), read_only=True)
+    filesystem = type(folder.fs)(asynchronous=True, **folder.storage_options)
+    return FsspecStore(filesystem, read_only=True, path=folder.path)
 
 
 @dataclass(frozen=True)

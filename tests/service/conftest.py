@@ -34,12 +34,11 @@ def _s3_server(tmp_path_factory):
 @pytest.fixture
 def bucket(_s3_server, monkeypatch):
     """An empty folder on a real S3 server."""
-    import s3fs
-
     from petveil.storage.files import locate
+    from petveil.storage.s3 import RetryingS3
 
     for name, value in _s3_server.items():
         monkeypatch.setenv(name, value)
-    s3fs.S3FileSystem.clear_instance_cache()  # a client made earlier has another endpoint
+    RetryingS3.clear_instance_cache()  # a client made earlier has another endpoint
     yield locate(f"s3://archive/{os.urandom(4).hex()}")
-    s3fs.S3FileSystem.clear_instance_cache()
+    RetryingS3.clear_instance_cache()

@@ -130,10 +130,10 @@ def seaweedfs(folder, buckets=("archive",)):
         )
 
         def takes_writes(bucket):
-            """The port opens before the volume server has joined, and a bucket's first write makes its volumes."""
+            """The port opens before the volume server has joined, and a bucket's first large write makes its volumes."""
             with suppress(OSError):
                 client.makedirs(bucket, exist_ok=True)
-                client.pipe_file(f"{bucket}/first", b"write")
+                client.pipe_file(f"{bucket}/first", bytes(1 << 20))
                 client.rm_file(f"{bucket}/first")
                 return True
             return False

@@ -7,9 +7,11 @@ from contextlib import closing
 
 import pytest
 import s3fs
+from botocore.retries.standard import ExponentialBackoff
 
 import petveil
 from benchmarks.faults import leftovers, upload
+from benchmarks.tiny_cohort import add_blobs
 from petveil.errors import PetveilError
 from petveil.storage import lease
 from petveil.storage.files import replacing, sweep_drafts, write_file
@@ -97,6 +99,32 @@ def test_removal_takes_names_as_they_are(out):
     assert sorted(list_files(out)) == ["a1/file", "a[1]-b/file"]
 
 
+def test_unlinking_takes_names_as_they_are(out):
+    for name in ("pet_[18F]FDG.nii", "pet_1FDG.nii", "a*", "a?", "ab"):
+        write_file(out / name, "x")
+    for name in ("pet_[18F]FDG.nii", "a*", "a?"):
+        (out / name).unlink()
+    (out / "a*").unlink(missing_ok=True)
+    with pytest.raises(FileNotFoundError):
+        (out / "a*").unlink()
+    assert sorted(list_files(out)) == ["ab", "pet_1FDG.nii"]
+
+
+def test_an_upload_that_lands_twice_changes_nothing(bucket, tmp_path, here):
+    """A PUT that timed out is sent again, and the first may still land, after a run has listed the cohort."""
+    add_blobs(tmp_path, range(1))
+    cohort, scans = upload(tmp_path, bucket / "in"), bucket / "out/store.zarr/scans"
+    petveil.audit(str(cohort), str(bucket / "out"))
+    listed, stored = list_files(cohort), list_files(scans)
+    time.sleep(1.1)  # S3 counts whole seconds
+    assert list_files(upload(tmp_path, cohort)) != listed
+    petveil.audit(str(cohort), str(bucket / "out"))
+    assert list_files(scans) == stored
+    ((path, entry),) = listed.items()
+    write_file(cohort / path, bytes((cohort / path).stat().st_size))
+    assert list_files(cohort)[path].stamp != entry.stamp
+
+
 def test_killed_writes_are_swept_but_not_from_others_folders(out):
     writes = [replacing(out / name) for name in ("report.html", "review/deep/a", "other/a")]
     for write in writes:
@@ -118,7 +146,7 @@ def test_a_store_that_is_away_is_not_an_empty_one(bucket, monkeypatch):
     with closing(Cable(port=0)) as cable:
         cable.cut()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{cable.port}")
-        monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+        monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0.001)
         with pytest.raises(PetveilError, match=f"{bucket}: .*(onnect|closed)"):
             petveil.status(str(bucket))
 
