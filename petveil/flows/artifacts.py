@@ -8,29 +8,36 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.context import FlowRunContext
 
 from petveil.flows.tracking import prefect_away
-from petveil.report.page import count_of, percent
+from petveil.report import findings
+from petveil.report.headline import main_entries
+from petveil.report.page import percent
 
 MOST_ROWS = 2000
 
 
 def show_run(summary: dict[str, Any], failures: Sequence[tuple[str, str, str]]) -> None:
     """`failures` are rows of opaque id, modality and a cause that holds no path."""
-    lines = [
-        f"# {count_of(summary['cohort']['patients'], 'patient')}, {count_of(summary['cohort']['files'], 'file')}",
-        "",
-    ]
+    with suppress(*prefect_away()):
+        create_markdown_artifact(summary_markdown(summary), key=_key("summary"), description="What the run found")
+        _show_failures(failures)
+
+
+def summary_markdown(summary: dict[str, Any]) -> str:
+    notes = [findings.extent_of(summary), findings.held_back(summary), findings.guessed_grouping(summary)]
+    if "outcomes" not in summary and findings.may_identify(summary):
+        notes.append("Do not share the cohort as anonymous.")
+    lines = [f"# {findings.headline(summary)}", "", *(f"- {note}" for note in notes if note)]
     for title, counts in (("This run", "run"), ("Verdicts", "verdicts"), ("Outcomes", "outcomes")):
         if counts in summary:
             lines.append(f"- **{title}:** " + ", ".join(f"`{name}` {count}" for name, count in summary[counts].items()))
-    if summary["matching"]:
-        lines += ["", "| Matcher | Denoiser | Top-1 | Chance |", "|---|---|---|---|"]
-    for entry in summary["matching"]:
+    if entries := main_entries(summary):
+        lines += ["", "| Matcher | Denoiser | Top-1 | Misses | Chance |", "|---|---|---|---|---|"]
+    for entry in entries:
         name = " ".join(filter(None, [entry["matcher"], entry.get("stage"), entry.get("query")]))
-        first = entry["top"]["1"]
-        lines.append(f"| {name} | {entry['denoiser']} | {percent(first['rate'])} | {percent(first['chance'])} |")
-    with suppress(*prefect_away()):
-        create_markdown_artifact("\n".join(lines), key=_key("summary"), description="What the run found")
-        _show_failures(failures)
+        chance = percent(entry["top"]["1"]["chance"] if entry["gallery"] else None)
+        cells = [name, entry["denoiser"], findings.top_rate(entry), f"{entry['misses']} of {entry['queries']}", chance]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
 
 
 def _show_failures(failures: Sequence[tuple[str, str, str]]) -> None:

@@ -108,6 +108,8 @@ class Tracker:
         def run(label: str) -> Any:
             outcome, trouble = self._per_thread.step
             failure = outcome.run() or trouble(outcome.value)
+            if failure and self.is_watched:
+                _log(logging.ERROR, f"{label}: {failure}")
             return Failed(message=failure) if failure else Completed()
 
         self._per_thread.step = (outcome := _Outcome(wait)), trouble
@@ -208,20 +210,32 @@ def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], str 
 
 
 def _ending(failure: str | None, remark: str | None = None) -> Any:
-    """The flow's last state. The UI opens a run at its log, so the outcome is written there too."""
-    from prefect.client.schemas.actions import LogCreate
-    from prefect.context import FlowRunContext
+    """The flow's last state."""
     from prefect.states import Completed, Failed
 
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    level = logging.ERROR if failure else logging.WARNING if remark else logging.INFO
     message = " ".join(filter(None, [failure, remark])) or "Finished, and nothing failed."
-    now: Any = datetime.now(UTC)
-    line = LogCreate(name="petveil", level=level, message=message, timestamp=now, flow_run_id=context.flow_run.id)
-    with suppress(*prefect_away()):
-        context.client.create_logs([line])
+    _log(logging.ERROR if failure else logging.WARNING if remark else logging.INFO, message)
     return Failed(message=message) if failure else Completed(message=remark)
+
+
+def _log(level: int, message: str) -> None:
+    """The UI opens a flow or a task at its log, and not at its state's message, so each outcome is written there."""
+    from prefect.client.schemas.actions import LogCreate
+    from prefect.context import FlowRunContext, TaskRunContext
+
+    flow, task = FlowRunContext.get(), TaskRunContext.get()
+    assert flow and flow.flow_run
+    now: Any = datetime.now(UTC)
+    line = LogCreate(
+        name="petveil",
+        level=level,
+        message=message,
+        timestamp=now,
+        flow_run_id=flow.flow_run.id,
+        task_run_id=task.task_run.id if task else None,
+    )
+    with suppress(*prefect_away()):
+        flow.client.create_logs([line])
 
 
 def end_run(client: Any, run_id: UUID, message: str) -> Any:

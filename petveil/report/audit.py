@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from petveil.report import findings
 from petveil.report.headline import Entry, main_entries, strongest
 from petveil.report.objectives import objective_figures
 from petveil.report.page import COLOURS, embed, new_figure, render_page
@@ -11,11 +12,14 @@ from petveil.report.top_plots import plot_chance, plot_top
 
 def audit_report(summary: dict[str, Any]) -> str:
     entries = main_entries(summary)
+    best = strongest(entries)
     return render_page(
         "audit.html",
+        date=summary.get("run", {}).get("date"),
         summary=summary,
-        best=strongest(entries),
-        matching_figure=_matching_figure(entries, summary["separation"]) if entries else None,
+        findings=findings,
+        best=best,
+        matching_figure=_matching_figure(entries, summary["separation"]) if best else None,
         figures=objective_figures(summary),
     )
 

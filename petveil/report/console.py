@@ -1,7 +1,7 @@
 """What the commands print."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 MOST_FAILURES_LISTED = 40
@@ -12,41 +12,61 @@ def has_gaps(summary: dict[str, Any]) -> bool:
 
 
 def summary_text(summary: dict[str, Any], out: str) -> str:
-    from petveil.report.headline import best_of_stage, main_entries, strongest
-    from petveil.report.page import count_of, percent
+    from petveil.report import findings
+    from petveil.report.page import count_of
 
-    cohort, run, entries, folder = summary["cohort"], summary["run"], main_entries(summary), out.rstrip("/")
+    run, folder, is_defacing = summary["run"], out.rstrip("/"), "outcomes" in summary
     lines = [
-        f"{count_of(cohort['files'], 'image file')} of {count_of(cohort['patients'], 'patient')} "
-        f"({run['computed']} computed, {run['reused']} reused)",
+        findings.headline(summary),
+        findings.held_back(summary),
+        f"{findings.extent_of(summary)} ({run['computed']} computed, {run['reused']} reused)",
         f"Verdicts: {_counts(summary['verdicts'])}",
+        f"Outcomes: {_counts(summary['outcomes'])}" if is_defacing else None,
+        *_matching_lines(summary),
+        findings.guessed_grouping(summary, f"{folder}/"),
     ]
-    headlines = {"Matching": strongest(entries)}
-    if outcomes := summary.get("outcomes"):
-        lines.append(f"Outcomes: {_counts(outcomes)}")
-        headlines = {
-            "Before": best_of_stage(entries, "before"),
-            "After": best_of_stage(entries, "after"),
-            "After, by the rest of the head": best_of_stage(entries, "after", by_head=True),
-        }
-    for heading, best in headlines.items():
-        if best:
-            first = best["top"]["1"]
-            lines.append(
-                f"{heading}: {percent(first['rate'])} of {best.get('query', 'PET')}s find their own CT first, among "
-                f"{best['gallery']:,} ({best['matcher']} matcher; chance {percent(first['chance'])})"
-            )
-    if summary["no_matching"] and not entries:
-        lines.append(f"No matching. {summary['no_matching']}")
     if unheeded := summary.get("unheeded_masks"):
         lines.append(f"{count_of(unheeded, 'mask')} may mark a lesion that was not kept; {folder}/scans.csv says why")
     if has_gaps(summary):
         lines.append(f"Not assessed is not safe. For the causes, run: petveil status {shlex.quote(out)}")
-    if summary.get("faces_still_match"):
-        lines.append(f"Do not share {folder}/cohort: its faces still match more often than chance")
-    elif outcomes and (outcomes["defaced"] or outcomes["no_head"]):
-        lines.append(f"To share: {folder}/cohort")
-    return "\n".join([*lines, f"Report: {folder}/report.html"])
+    if not is_defacing:
+        if with_text := summary["hidden_text"]["files"]:
+            lines.append(f"Headers or sidecars could hold a name or date in {count_of(with_text, 'file')}.")
+        lines.append("Do not share the cohort as anonymous." if findings.may_identify(summary) else None)
+    elif cause := findings.refusal(summary):
+        lines.append(f"Do not share {folder}/cohort: {cause}")
+    elif cause := findings.doubt(summary):
+        lines.append(f"Look first: {cause}. See rank 1 after defacing in {folder}/matches.csv")
+    elif findings.released(summary):
+        lines.append(f"To share: {folder}/cohort (another scan of a patient can still be matched to it)")
+    return "\n".join([*filter(None, lines), f"Report: {folder}/report.html"])
+
+
+def _matching_lines(summary: dict[str, Any]) -> Iterator[str]:
+    from petveil.report import findings
+    from petveil.report.headline import beats_guessing, best_of_stage, main_entries, shows_link, strongest
+    from petveil.report.page import percent
+
+    if not (entries := main_entries(summary)):
+        yield f"No matching. {findings.why_unmeasured(summary)}"
+        return
+    if "outcomes" not in summary:
+        leading = {"Matching": strongest(entries)}
+    else:
+        leading = {"Before": best_of_stage(entries, "before")}
+        if summary["outcomes"]["defaced"] or summary.get("held_back"):
+            leading["After"] = best_of_stage(entries, "after")
+            leading["After, by the rest of the head"] = best_of_stage(entries, "after", by_head=True)
+    for heading, best in leading.items():
+        if not best:
+            yield f"{heading}: not measured"
+            continue
+        luck = "So few matches can be luck." if beats_guessing(best) and not shows_link(best) else None
+        rate = (
+            f"{heading}: {findings.top_rate(best)} of {best.get('query', 'PET')}s find their own CT first, among "
+            f"{best['gallery']:,} ({best['matcher']} matcher; chance {percent(best['top']['1']['chance'])})."
+        )
+        yield " ".join(filter(None, [rate, findings.misses(best), luck]))
 
 
 def status_text(status: dict[str, Any], patients: Sequence[str], everything: bool) -> str:

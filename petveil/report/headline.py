@@ -1,4 +1,4 @@
-"""Which rate leads, in a report and in the terminal alike."""
+"""Which rate leads, and what it supports, in a report and in the terminal alike."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 Entry = dict[str, Any]
 #: A rate after defacing condemns the copy if guessing would reach it less often than this.
 LUCK = 0.001
+#: A link is claimed if guessing would reach its rate less often than this: one tail of a 95% interval.
+LUCK_OF_A_LINK = 0.025
 
 
 def main_entries(summary: dict[str, Any]) -> list[Entry]:
@@ -13,10 +15,15 @@ def main_entries(summary: dict[str, Any]) -> list[Entry]:
     return summary["matching"] or summary["matching_other_studies"]
 
 
+def is_measured(entry: Entry) -> bool:
+    """Where every query is a miss, the rate of 0 says nothing about the faces."""
+    return entry["misses"] < entry["queries"]
+
+
 def strongest(entries: Sequence[Entry]) -> Entry | None:
     """An audit answers for the best that anyone could do, not for the average matcher or the largest gallery."""
-    among_patients = [entry | entry.get("without_photos", {}) for entry in entries]
-    return max(among_patients, key=lambda entry: entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"], default=None)
+    among_patients = [entry | entry.get("without_photos", {}) for entry in entries if is_measured(entry)]
+    return max(among_patients, key=lambda entry: (shows_link(entry), _lead_of(entry)), default=None)
 
 
 def best_of_stage(entries: Sequence[Entry], stage: str, *, by_head: bool = False) -> Entry | None:
@@ -24,13 +31,27 @@ def best_of_stage(entries: Sequence[Entry], stage: str, *, by_head: bool = False
     return strongest(_of_stage(entries, stage, by_head))
 
 
+def beats_guessing(entry: Entry | None) -> bool:
+    """By however little, and perhaps by luck."""
+    return entry is not None and round(_lead_of(entry), 9) > 0
+
+
 def is_above_chance(entry: Entry | None) -> bool:
     return entry is not None and entry["top"]["1"]["low"] > entry["top"]["1"]["chance"]
+
+
+def shows_link(entry: Entry | None) -> bool:
+    """The interval alone is too bold for a few patients: it clears two hits in two among three, a luck of 1 in 9."""
+    return entry is not None and is_above_chance(entry) and _luck_of(entry) < LUCK_OF_A_LINK
 
 
 def faces_still_match(entries: Sequence[Entry]) -> bool:
     """By an exact binomial test, since three lucky guesses lift the 95% interval above chance in one cohort of 12."""
     return any(is_above_chance(entry) and _luck_of(entry) < LUCK for entry in _of_stage(entries, "after", False))
+
+
+def _lead_of(entry: Entry) -> float:
+    return entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"]
 
 
 def _luck_of(entry: Entry) -> float:

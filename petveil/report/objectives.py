@@ -62,8 +62,9 @@ def _retrieval(rows: Sequence[Row], matching: Sequence[Row], camera: str) -> str
     grid = np.reshape(np.array(panels), (len(galleries), -1))
     for line, (label, found) in zip(grid, galleries.items(), strict=True):
         for row, gallery in zip(rows, found, strict=True):
-            panel = line[matchers.index(row["matcher"])]
-            plot_top(panel, gallery["top"], row["denoiser"], color=COLOUR_OF[row["denoiser"]])
+            if gallery["top_without_misses"]:
+                panel = line[matchers.index(row["matcher"])]
+                plot_top(panel, gallery["top"], row["denoiser"], color=COLOUR_OF[row["denoiser"]])
         for panel in line:
             plot_chance(panel, found[0], "chance")
             panel.set(xlabel="Own CT is among the n nearest" if label == list(galleries)[-1] else "")
@@ -78,7 +79,7 @@ def _gallery_size(rows: Sequence[Row], photos: int) -> str:
     matchers = list(dict.fromkeys(row["matcher"] for row in rows))
     figure, panels = new_figure(len(matchers), height=3, sharey=True)
     sizes = [point["gallery"] for point in rows[0]["by_gallery_size"]]
-    for row in rows:
+    for row in (row for row in rows if row["one_fold"]["top_without_misses"]):
         for n, style in zip(row["by_gallery_size"][0]["top"], ("-", "--"), strict=True):
             rates = [100 * point["top"][n] for point in row["by_gallery_size"]]
             colour, label = COLOUR_OF[row["denoiser"]], f"{row['denoiser']}, top-{n}"

@@ -2,13 +2,14 @@
 
 import base64
 import io
+from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from petveil.report.headline import is_above_chance
+from petveil.report.headline import is_measured, shows_link
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 
 
-def render_page(template: str, **context: Any) -> str:
-    """Fill a template from `templates/`. Every value is escaped."""
-    return _environment().get_template(template).render(version=version("petveil"), **context)
+def render_page(template: str, *, date: str | None = None, **context: Any) -> str:
+    """Fill a template from `templates/`. Every value is escaped. `date` is in ISO 8601, and by default today's."""
+    date = date or datetime.now(UTC).date().isoformat()
+    return _environment().get_template(template).render(version=version("petveil"), date=date, **context)
 
 
 def new_figure(columns: int = 1, rows: int = 1, *, height: float = 3.2, **options: Any) -> tuple[Figure, list[Axes]]:
@@ -73,5 +75,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "count_of": count_of}
-    environment.tests["above_chance"] = is_above_chance
+    environment.tests |= {"measured": is_measured, "linking": shows_link}
     return environment

@@ -14,6 +14,7 @@ def denoiser_sheets(results: Sequence[ScanResult], denoisers: Sequence[str]) -> 
     if len(names) < 2:
         return []
     studies = [study for study in paired(results) if all(f"landmarks-{name}" in study[0].keys for name in names)]
+    sample = sorted(studies, key=lambda study: study[0].scan.id)[:MOST_STUDIES]
     cells = [
         Cell(
             pet.scan.id,
@@ -23,9 +24,11 @@ def denoiser_sheets(results: Sequence[ScanResult], denoisers: Sequence[str]) -> 
             (*(_panel(pet, name) for name in names), _panel(ct, "none")),
             (*pet.keys.values(), *ct.keys.values()),
         )
-        for pet, ct in sorted(studies, key=lambda study: study[0].scan.id)[:MOST_STUDIES]
+        for pet, ct in sorted(sample, key=lambda study: -len(study[0].confidence))
     ]
-    return sheets_of("4-denoised", "A sample of PETs after each denoiser, beside their CTs", cells)
+    return sheets_of(
+        "4-denoised", "A sample of PETs after each denoiser, beside their CTs; the most often recognised first", cells
+    )
 
 
 def _panel(result: ScanResult, denoiser: str) -> Panel:

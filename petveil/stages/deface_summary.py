@@ -7,20 +7,21 @@ from typing import Any
 
 from petveil.pipeline.matching.ranks import rate
 from petveil.settings import Settings
-from petveil.stages.review import MOST_OF_THE_REST, Cell, Panel, Sheet, describe, sheets_of
-from petveil.stages.series import FEWEST_PATIENTS, SURFACE_MATCHERS, Entry, Series, Side, side_of
+from petveil.stages.review import MOST_OF_THE_REST, Cell, Panel, Sheet, describe, sheets_of, worst_first
+from petveil.stages.series import FEWEST_PATIENTS, SURFACE_MATCHERS, Entry, Series, Side, contenders, side_of
 from petveil.storage.blocks import Member
 from petveil.storage.release import OUTCOMES, Release
-from petveil.storage.results import ScanResult, representatives
+from petveil.storage.results import ScanResult
 
 
 def series_after(releases: Sequence[Release], settings: Settings) -> list[tuple[str, Series]]:
     """Each study's released PET, and its released CT, against the original CTs; with the queries' modality."""
     released = {release.original.scan.id: release for release in releases if release.outcome == "defaced"}
-    cts = representatives((release.original for release in releases), "CT")
+    originals = [release.original for release in releases]
+    cts = contenders(originals, "CT")
     found = []
     for modality in ("PET", "CT") if len({result.scan.patient for result in cts}) >= FEWEST_PATIENTS else ():
-        queries = representatives((release.original for release in released.values()), modality)
+        queries = contenders([release.original for release in released.values()], modality)
         for matcher in settings.matchers if queries else ():
             stage = "head" if matcher in SURFACE_MATCHERS else "landmarks-none"
 
@@ -52,11 +53,14 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
             "voxels": sum(release.voxels_changed for release in defaced),
             "median_ml": round(median(release.ml_changed for release in defaced)) if defaced else 0,
             "brains_measured": len(brains),
-            "largest_change_in_brain_mean": max((abs(after - before) for before, after in brains), default=0),
+            "largest_change_in_brain_mean": max((abs(after - before) for before, after in brains), default=None),
             "lesions_measured": len(lesions),
+            "pets_without_lesions_measured": sum(
+                r.original.modality == "PET" and not any("max_change" in row for row in r.lesions) for r in defaced
+            ),
             **{
                 f"largest_change_in_lesion_{name}": max(
-                    (abs(lesion[f"{name}_change"]) for lesion in lesions), default=0
+                    (abs(lesion[f"{name}_change"]) for lesion in lesions), default=None
                 )
                 for name in ("max", "mean", "ml")
             },
@@ -86,16 +90,27 @@ def lesion_rows(releases: Sequence[Release]) -> Iterator[dict[str, Any]]:
 def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
     def cells(outcome: str) -> list[Cell]:
         chosen = [r for r in releases if r.outcome == outcome and r.original.verdict != "unassessed"]
-        chosen.sort(key=lambda r: (not any(row["in_face"] for row in r.lesions), round(r.original.likeness, 2)))
-        return [_cell(release) for release in chosen]
+        return [_cell(release) for release in sorted(chosen, key=_worst_first)]
 
     return [
-        *sheets_of("1-withheld", "Withheld: before, and after where it was tried", cells("withheld")),
         *sheets_of(
-            "2-defaced", "Defaced: before and after, the least certain first", cells("defaced")[:MOST_OF_THE_REST]
+            "1-withheld", "Withheld: before, and after where it was tried; faces that are left first", cells("withheld")
+        ),
+        *sheets_of(
+            "2-defaced",
+            "Defaced: before and after; lesions in the face first, then the least certain",
+            cells("defaced")[:MOST_OF_THE_REST],
         ),
         *sheets_of("3-no-head", "No head: voxels unchanged", cells("no_head")[:MOST_OF_THE_REST]),
     ]
+
+
+def _worst_first(release: Release) -> tuple[Any, ...]:
+    """A face that is left, then skin that was kept over a lesion, and then as in the audit."""
+    result, has_lesion = release.original, any(row["in_face"] for row in release.lesions)
+    if release.outcome == "withheld":
+        return release.verdict_after != "face", result.verdict != "face", -round(result.likeness, 2)
+    return not has_lesion, result.verdict == "face", *worst_first(result)
 
 
 def _cell(release: Release) -> Cell:

@@ -42,20 +42,27 @@ class Sheet:
 
 def audit_sheets(results: Sequence[ScanResult]) -> list[Sheet]:
     def cells(verdict: str) -> list[Cell]:
-        chosen = [result for result in results if result.verdict == verdict]
-        chosen.sort(
-            key=lambda r: ("covered" not in r.flags, r.modality == "label", bool(r.confidence), round(r.likeness, 2))
-        )
+        chosen = sorted((result for result in results if result.verdict == verdict), key=worst_first)
         return [
             Cell(*describe(r, r.verdict), picture_panels(r, f"scans/{r.scan.id}"), tuple(r.keys.values()))
             for r in chosen
         ]
 
     return [
-        *sheets_of("1-head", "A head, but no face was recognised: look at each", cells("head")),
+        *sheets_of("1-head", "A head, but no recognised face: look at each, the most face-like first", cells("head")),
         *sheets_of("2-face", "Faces, the least certain first", cells("face")[:MOST_OF_THE_REST]),
         *sheets_of("3-no-head", "No head", cells("no_head")[:MOST_OF_THE_REST]),
     ]
+
+
+def worst_first(result: ScanResult) -> tuple[float, ...]:
+    """Among scans of one verdict, the worst is the one whose verdict is the most likely to be wrong."""
+    likeness, is_mask = round(result.likeness, 2), result.modality == "label"
+    if result.verdict == "face":
+        return "covered" not in result.flags, is_mask, bool(result.confidence), likeness
+    if result.verdict == "head":
+        return -likeness, -result.coverage
+    return "misnamed" not in result.flags, result.modality != "unknown", not result.hidden, is_mask
 
 
 def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:

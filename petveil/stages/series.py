@@ -15,6 +15,10 @@ SURFACE_MATCHERS = ("surface", "head")
 #: Runs through the matrix as a matcher does, for the distance to the own CT alone.
 PLACEMENT = "placement"
 FEWEST_PATIENTS = 2
+#: Too little to recognise, a strip from the eyes up or the mouth down still matches if it is this large and face-like.
+LEAST_COVERAGE, LEAST_LIKENESS = 0.12, 0.68
+#: Two scans of a study show the same part of a face if their coverage differs by less.
+SAME_VIEW = 0.15
 MATCH_COLUMNS = (
     "path",
     "matcher",
@@ -102,17 +106,35 @@ class Match:
         return self.rank and self.rank + (self.photos_nearer or 0)
 
 
+def contenders(results: Sequence[ScanResult], modality: str) -> list[ScanResult]:
+    """For each study, the file that stands for it in matching, if any shows some of a face.
+
+    The average head is fitted to a crown or a trunk too, and the skin that it finds there is no one's face. A noisy
+    scan stays in if it has the view of a clearer one of its study, or the rates would be of the easy scans alone.
+    """
+    clear = defaultdict(list)
+    for result in results:
+        is_strip = result.coverage > LEAST_COVERAGE and result.likeness > LEAST_LIKENESS
+        if result.verdict == "face" or result.confidence or is_strip:
+            clear[result.scan.patient, result.scan.study].append(result.coverage)
+
+    def has_clear_view(result: ScanResult) -> bool:
+        return any(abs(result.coverage - other) < SAME_VIEW for other in clear[result.scan.patient, result.scan.study])
+
+    return representatives(filter(has_clear_view, results), modality)
+
+
 def why_no_matching(results: Sequence[ScanResult]) -> str | None:
-    pets, cts = ({r.scan.patient for r in representatives(results, modality)} for modality in ("PET", "CT"))
+    pets, cts = ({r.scan.patient for r in contenders(results, modality)} for modality in ("PET", "CT"))
     if not pets or not cts:
         missing = "neither a PET nor a CT" if pets == cts else "no CT" if pets else "no PET"
-        return f"Matching compares PETs with CTs, and {missing} in this cohort shows a head."
+        return f"Matching compares PETs with CTs, and {missing} in this cohort shows a face."
     if pets.isdisjoint(cts):
         return (
-            "No patient has both a PET and a CT that show a head. If some should, say whose each file is in a manifest."
+            "No patient has both a PET and a CT that show a face. If some should, say whose each file is in a manifest."
         )
     if len(cts) < FEWEST_PATIENTS:
-        return "Only one patient has a CT that shows a head, so there is no one to tell them apart from."
+        return "Only one patient has a CT that shows a face, so there is no one to tell them apart from."
     return None
 
 
@@ -127,7 +149,7 @@ def audit_series(
     for matcher in settings.matchers:
         by_surface = matcher in SURFACE_MATCHERS
         if not why_no_matching(chosen := results if by_surface or kept is None else kept):
-            pets, cts = representatives(chosen, "PET"), representatives(chosen, "CT")
+            pets, cts = contenders(chosen, "PET"), contenders(chosen, "CT")
             gallery = side_of(cts, "CT", matcher, "none")
             series += [
                 Series(matcher, name, side_of(pets, "PET", matcher, name), gallery, Photos() if by_surface else photos)
@@ -142,9 +164,9 @@ def placement_series(by_landmarks: Sequence[Series]) -> list[Series]:
 
 
 def paired(results: Sequence[ScanResult]) -> list[tuple[ScanResult, ScanResult]]:
-    """The PET and the CT of each study in which both show a head."""
-    cts = {(ct.scan.patient, ct.scan.study): ct for ct in representatives(results, "CT")}
-    return [(pet, ct) for pet in representatives(results, "PET") if (ct := cts.get((pet.scan.patient, pet.scan.study)))]
+    """The PET and the CT of each study in which both show a face."""
+    cts = {(ct.scan.patient, ct.scan.study): ct for ct in contenders(results, "CT")}
+    return [(pet, ct) for pet in contenders(results, "PET") if (ct := cts.get((pet.scan.patient, pet.scan.study)))]
 
 
 def result_path(result: ScanResult, stage: str) -> str:
@@ -204,7 +226,7 @@ def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, A
     for match in matches:
         query = match.query
         if query.study not in partners[query.patient]:
-            note = "its study has no CT that shows a head, so it is not counted"
+            note = "its study has no CT that shows a face, so it is not counted"
         elif match.rank is None:
             own = "its CT" if query.member else "it"
             note = (

@@ -9,10 +9,11 @@ import numpy as np
 
 from petveil.pipeline.matching.ranks import rate
 from petveil.settings import Settings
-from petveil.stages.series import Match, Series, summarise, why_no_matching
+from petveil.stages.series import Match, Series, contenders, summarise, why_no_matching
 from petveil.storage.cohort import Cohort
+from petveil.storage.file_kinds import NIFTI
 from petveil.storage.phantom_cohort import SYNTHETIC_NOTE
-from petveil.storage.results import VERDICTS, ScanResult, representatives
+from petveil.storage.results import VERDICTS, ScanResult
 
 FORMAT = 1
 MODALITIES = ("CT", "PET", "MR", "label", "unknown")
@@ -27,6 +28,9 @@ def audit_summary(
 ) -> dict[str, Any]:
     """`kept` are the results that the landmark matchers compared, if not all."""
     verdicts = Counter((result.modality, result.verdict) for result in results)
+    studies = studies_in(results)
+    # What is cut off or covered in a crown or a trunk is the average head's face, and not the patient's.
+    flags = Counter(flag for r in results for flag in r.flags if r.verdict == "face" or flag not in ("cut", "covered"))
     return {
         "format": FORMAT,
         "version": version("petveil"),
@@ -34,8 +38,8 @@ def audit_summary(
         "cohort": {
             "layout": cohort.layout,
             "files": len(results),
-            "studies": len({(result.scan.patient, result.scan.study) for result in results}),
-            "patients": len({result.scan.patient for result in results}),
+            "studies": len(studies),
+            "patients": len({patient for patient, _ in studies}),
             "other_files": len(cohort.others),
         },
         "verdicts": {verdict: sum(verdicts[modality, verdict] for modality in MODALITIES) for verdict in VERDICTS},
@@ -45,7 +49,7 @@ def audit_summary(
             if any(verdicts[modality, verdict] for verdict in VERDICTS)
         },
         "patients_with_face": len({result.scan.patient for result in results if result.verdict == "face"}),
-        "flags": dict(sorted(Counter(flag for result in results for flag in result.flags).items())),
+        "flags": dict(sorted(flags.items())),
         "unassessed": dict(Counter(r.public_reason for r in results if r.verdict == "unassessed").most_common()),
         "hidden_text": {
             "files": sum(bool(result.hidden) for result in results),
@@ -60,8 +64,14 @@ def audit_summary(
     }
 
 
+def studies_in(results: Sequence[ScanResult]) -> set[tuple[str, str]]:
+    """As patient and study. Only a NIfTI file shows that there is one: a stray PDF or archive is nobody."""
+    scans = (result.scan for result in results)
+    return {(scan.patient, scan.study) for scan in scans if not scan.unreadable or scan.path.lower().endswith(NIFTI)}
+
+
 def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:
-    chosen = {result.scan.id for modality in ("CT", "PET") for result in representatives(results, modality)}
+    chosen = {result.scan.id for modality in ("CT", "PET") for result in contenders(results, modality)}
     return [result.row() | {"in_matching": "yes" if result.scan.id in chosen else "no"} for result in results]
 
 
@@ -81,7 +91,7 @@ def _placed(results: Sequence[ScanResult], settings: Settings) -> list[dict[str,
         {"modality": modality, "denoiser": denoiser, "studies": len(chosen)}
         | rate([denoiser in result.confidence for result in chosen], [result.scan.patient for result in chosen])
         for modality in ("CT", "PET")
-        if (chosen := representatives(results, modality))
+        if (chosen := contenders(results, modality))
         for denoiser in (settings.denoise if modality == "PET" else ("none",))
         if any(f"landmarks-{denoiser}" in result.keys for result in chosen)
     ]

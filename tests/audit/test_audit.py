@@ -11,6 +11,8 @@ import xarray as xr
 import petveil
 from petveil.storage import blocks
 from petveil.storage.results import audit_pictures
+from petveil.storage.store import DamagedResultError, Group
+from petveil.storage.variables import PIXELS
 from tests.scans import features, rows, save, save_study, scans, study
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -106,6 +108,15 @@ def test_a_chunk_deleted_from_the_store_is_rebuilt(cohort, out, chunk):
     assert rows(out / "matches.csv") == expected
 
 
+def test_a_chunk_that_goes_while_it_is_read_is_not_zeros(tmp_path, monkeypatch):
+    group = Group(tmp_path / "picture")
+    receipt = group.write("key", {}, {PIXELS: np.ones((4, 4), "u1")})
+    monkeypatch.setattr(Group, "receipt", lambda _: receipt)
+    next(tmp_path.rglob("c.*")).unlink()
+    with pytest.raises(DamagedResultError):
+        group.read(PIXELS)
+
+
 def test_bad_files_are_unassessed_and_the_rest_finish(cohort, out):
     (cohort / "PETCT_0001/visit 0/SUV.nii").write_text("one\ntwo\nthree\n")
     (cohort / "dicom").mkdir()
@@ -148,6 +159,34 @@ def test_without_pairs_there_are_verdicts_and_a_reason(cohort, out, keep, why):
     assert summary["matching"] == []
     assert why in summary["no_matching"]
     assert why in (out / "report.html").read_text()
+
+
+def test_a_crown_or_a_trunk_is_no_candidate_but_part_of_a_face_is(tmp_path, out):
+    for patient, name in enumerate(["eyes_up", "whole", "nose_up", "crown", "trunk"]):
+        drawn = study(patient, spacing=(4.0, 4.0, 4.0))
+        nose, _, eye, _, chin = ((features(drawn)[:, 2] - drawn.affine[2, 3]) / 4).round().astype(int)
+        start = {"eyes_up": eye, "nose_up": nose, "crown": eye + 10}.get(name, 0)
+        for file, voxels in (("ct.nii", drawn.ct), ("pet.nii", drawn.pet)):
+            part = voxels[..., start : chin - 2 if name == "trunk" else None]
+            save(
+                tmp_path / f"in/p{patient}" / file,
+                part,
+                drawn.affine @ nib.affines.from_matvec(np.eye(3), [0, 0, start]),
+            )
+    summary = petveil.audit(tmp_path / "in", out)
+    found = list(scans(out).values())
+    assert [row["in_matching"] for row in found] == ["yes"] * 6 + ["no"] * 4
+    assert "head" in {row["verdict"] for row in found[:6]} & {row["verdict"] for row in found[6:]}
+    surface = summary["matching"][0]
+    assert (surface["queries"], surface["gallery"], surface["misses"]) == (3, 3, 0)
+
+
+def test_a_stray_document_is_no_patient(cohort, out):
+    for name in ("consent.pdf", "letters/to the board.pdf", "PETCT_0001/report.pdf"):
+        (cohort / name).parent.mkdir(exist_ok=True)
+        (cohort / name).write_bytes(b"%PDF-1.7")
+    summary = petveil.audit(cohort, out)
+    assert (summary["cohort"]["patients"], summary["cohort"]["studies"], summary["verdicts"]["unassessed"]) == (3, 3, 3)
 
 
 def test_a_4d_pet_with_an_empty_first_frame_shows_its_face(tmp_path, out):

@@ -141,6 +141,13 @@ def test_a_failed_patient_shows_under_an_id_that_status_maps_back(service, first
     assert alias["HUSH_Cy"] in shown["table"] and "cut off" in shown["table"]
 
 
+def test_a_failed_patients_task_shows_its_cause_in_its_state_and_its_log(service, first_run):
+    service.patients(first_run["id"], 3)
+    (task,) = [task for task in service.of_run("task_runs", first_run["id"]) if task["state_type"] == "FAILED"]
+    (line,) = service.api.post("/logs/filter", json={"logs": {"task_run_id": {"any_": [task["id"]]}}}).json()
+    assert "cut off" in task["state"]["message"] and "cut off" in line["message"]
+
+
 def test_a_real_name_is_refused_as_a_parameter(service):
     assert service.ask("audit/nightly", patients=["HUSH_Ann"]).is_client_error
     assert service.ask("audit/nightly", cohort="HUSH").is_client_error

@@ -1,0 +1,108 @@
+"""What a run found, in the words that its report, the terminal and Prefect all use. None holds a path or an id."""
+
+from typing import Any
+
+from petveil.report.headline import Entry, beats_guessing, best_of_stage, is_measured, main_entries, shows_link
+from petveil.report.page import count_of, percent
+
+Summary = dict[str, Any]
+
+
+def headline(summary: Summary) -> str:
+    return _defacing_headline(summary) if "outcomes" in summary else _audit_headline(summary)
+
+
+def extent_of(summary: Summary) -> str:
+    cohort = summary["cohort"]
+    people = [count_of(cohort["patients"], "patient")] if cohort["patients"] else []
+    return ", ".join([*people, count_of(cohort["files"], "file")])
+
+
+def may_identify(summary: Summary) -> bool:
+    """Whether anything that the audit met speaks against sharing the cohort as it is."""
+    return summary["verdicts"]["no_head"] < summary["cohort"]["files"] or bool(summary["hidden_text"]["files"])
+
+
+def refusal(summary: Summary) -> str | None:
+    """Why the defaced copy must not be shared."""
+    if summary.get("faces_still_match"):
+        return "its faces still match more often than chance"
+    if summary.get("matching_unmeasured"):
+        return "matching of the defaced faces measured nothing, and not measured is not safe"
+    return None
+
+
+def doubt(summary: Summary) -> str | None:
+    """Why a person should look before the defaced copy is shared."""
+    if beats_guessing(best_of_stage(main_entries(summary), "after")):
+        return "defaced faces found their own CT more often than guessing would, though so few matches can be luck"
+    return None
+
+
+def released(summary: Summary) -> int:
+    return summary["outcomes"]["defaced"] + summary["outcomes"]["no_head"]
+
+
+def held_back(summary: Summary) -> str | None:
+    if not (count := summary.get("held_back")):
+        return None
+    files = count_of(count, "file that passed its own checks was", "files that passed their own checks were")
+    return f"{files} not published, since the proof across the cohort failed."
+
+
+def guessed_grouping(summary: Summary, folder: str = "") -> str | None:
+    if not summary["cohort"].get("grouping_is_guessed"):
+        return None
+    return f"Patients were grouped by a guess from the files' names. Confirm it in {folder}proposed_manifest.csv."
+
+
+def top_rate(entry: Entry) -> str:
+    first = entry["top"]["1"]
+    if not is_measured(entry):
+        return "not measured"
+    return f"{percent(first['rate'])} (95% interval {percent(first['low'])} to {percent(first['high'])})"
+
+
+def misses(entry: Entry) -> str | None:
+    if not entry["misses"]:
+        return None
+    counted = "counts as a miss" if entry["misses"] == 1 else "count as misses"
+    return f"{entry['misses']:,} of {entry['queries']:,} could not be measured, and {counted}."
+
+
+def meaning(entry: Entry) -> str:
+    """What a rate supports, and no more."""
+    if shows_link(entry):
+        return "So these scans can be linked to other scans of the same people."
+    why = "So few matches can be luck" if beats_guessing(entry) else "That is no better than guessing"
+    return f"{why}: it shows no link, and does not show that there is none."
+
+
+def why_unmeasured(summary: Summary) -> str:
+    return summary["no_matching"] or "No scan could be compared with its own patient's CT."
+
+
+def _audit_headline(summary: Summary) -> str:
+    found, with_text = summary["verdicts"], summary["hidden_text"]["files"]
+    if found["face"]:
+        patients = summary["patients_with_face"]
+        faces = "face" if patients == 1 else "faces"
+        return f"This cohort is not anonymous: it shows the {faces} of {count_of(patients, 'patient')}"
+    if unsure := found["head"] + found["unassessed"]:
+        return f"No face was recognised, but {count_of(unsure, 'file')} could still hold one"
+    if with_text:
+        return f"No file shows a head, but {count_of(with_text, 'file')} could hold a name or date"
+    return "No file in this cohort shows a head"
+
+
+def _defacing_headline(summary: Summary) -> str:
+    done = summary["outcomes"]
+    withheld = f"{count_of(done['withheld'], 'file was', 'files were')} withheld"
+    if cause := refusal(summary):
+        return f"Do not share this copy: {cause}"
+    if done["defaced"]:
+        removed = f"The face was removed from {count_of(done['defaced'], 'file')}"
+        return f"{removed}; {withheld}" if done["withheld"] else removed
+    if done["withheld"]:
+        return f"No file was defaced, and {withheld}"
+    return "No file shows a head, so no voxel was changed"
