@@ -15,7 +15,7 @@ def audit_report(summary: dict[str, Any]) -> str:
     best = strongest(entries)
     return render_page(
         "audit.html",
-        date=summary.get("run", {}).get("date"),
+        summary.get("run", {}).get("date"),
         summary=summary,
         findings=findings,
         best=best,

@@ -16,7 +16,7 @@ def deface_report(summary: dict[str, Any]) -> str:
         table.setdefault(entry["matcher"], {})[f"{entry['stage']} {entry['query']}"] = entry
     return render_page(
         "deface.html",
-        date=summary.get("run", {}).get("date"),
+        summary.get("run", {}).get("date"),
         summary=summary,
         findings=findings,
         entries=entries,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 
 
-def render_page(template: str, *, date: str | None = None, **context: Any) -> str:
+def render_page(template: str, date: str | None = None, /, **context: Any) -> str:
     """Fill a template from `templates/`. Every value is escaped. `date` is in ISO 8601, and by default today's."""
     date = date or datetime.now(UTC).date().isoformat()
     return _environment().get_template(template).render(version=version("petveil"), date=date, **context)

@@ -130,7 +130,7 @@ def seaweedfs(folder, buckets=("archive",)):
         )
 
         def takes_writes(bucket):
-            """The port opens before the volume server has joined, and a bucket's first large write makes its volumes."""
+            """The port opens before the volume server has joined, and only a large write waits for that."""
             with suppress(OSError):
                 client.makedirs(bucket, exist_ok=True)
                 client.pipe_file(f"{bucket}/first", bytes(1 << 20))
