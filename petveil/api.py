@@ -41,15 +41,25 @@ def deface(
     extent: str | None = None,
     keep_names: bool | None = None,
     key_file: Where | None = None,
+    add: bool | None = None,
+    prune: bool | None = None,
+    authors: Sequence[str] | None = None,
+    licence: str | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Write a copy without faces to `out/cohort`, audit it again, and return what `summary.json` holds.
 
-    `options` are those of `audit`.
+    If `cohort` lacks scans that `out` released earlier, `add` keeps them and `prune` removes them; with neither, the
+    run stops. `authors` and `licence` go into the data set's description, and stay. `options` are those of `audit`.
     """
     from petveil.flows.deface import run_deface
 
-    flags = {"defacing": {"extent": extent, "keep_names": keep_names, "key_file": _given(key_file)}}
+    if bool(add) != bool(prune):  # the one that was given wins over the other in a settings file
+        add, prune = bool(add), bool(prune)
+    names = {"keep_names": keep_names, "key_file": _given(key_file)}
+    flags = {
+        "defacing": {"extent": extent, **names, "add": add, "prune": prune, "authors": authors, "licence": licence}
+    }
     return run_deface(*_arguments(cohort, out, flags, **options))
 
 

@@ -105,6 +105,17 @@ def deface(
     key_file: Annotated[
         str | None, typer.Option(help="The secret key for pseudonyms; by default DIR/pseudonyms.key.", metavar="FILE")
     ] = None,
+    add: Annotated[bool, typer.Option("--add", help="Keep scans released earlier that this source lacks.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove scans released earlier that this source lacks.")
+    ] = False,
+    authors: Annotated[
+        list[str] | None, typer.Option("--author", help="An author of the data set; may be repeated.", metavar="NAME")
+    ] = None,
+    licence: Annotated[
+        str | None,
+        typer.Option("--licence", "--license", help="The data set's licence, such as CC-BY-4.0.", metavar="NAME"),
+    ] = None,
     config: Config = None,
     models: Models = None,
     workers: Workers = None,
@@ -147,7 +158,9 @@ def status(
         list[str] | None,
         typer.Option("--patient", help="List this patient's files, by name or opaque id.", metavar="ID"),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List every file, not only those that failed.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every file, not only those that failed or wait.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what is done, what failed and why; also during a run."""
@@ -191,7 +204,7 @@ def _run(verb: Callable[..., dict[str, Any]], *, as_json: bool, **options: Any) 
     """A flag that was not given is left out, so that a settings file can set it."""
     summary = verb(**{name: value for name, value in options.items() if value is not None and value is not False})
     print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, options["out"]))
-    raise typer.Exit(1 if console.has_gaps(summary) or summary.get("faces_still_match") else 0)
+    raise typer.Exit(1 if console.has_gaps(summary) else 0)
 
 
 def main() -> None:

@@ -5,7 +5,16 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from petveil.errors import PetveilError
@@ -17,6 +26,14 @@ def _folded(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _names(value: Any) -> Any:
+    """A name may hold a comma, so semicolons part several in one text."""
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not all(isinstance(text, str) for text in given):
+        return given
+    return [name.strip() for text in given for name in text.split(";") if name.strip()]
 
 
 AnyCase = BeforeValidator(_folded)
@@ -105,9 +122,21 @@ class Exclusions(Section):
 
 
 class Defacing(Section):
+    """`add` keeps, and `prune` removes, released scans that the source lacks. A folder remembers its credits."""
+
     extent: Annotated[Literal["face", "head"], AnyCase] = "face"
     keep_names: bool = False
     key_file: str | None = None
+    add: bool = False
+    prune: bool = False
+    authors: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
+    licence: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
+
+    @model_validator(mode="after")
+    def _add_or_prune(self) -> Self:
+        if self.add and self.prune:
+            raise ValueError("give add or prune, not both")
+        return self
 
 
 class Settings(BaseSettings):
@@ -133,7 +162,11 @@ class Settings(BaseSettings):
     def shareable(self) -> dict[str, Any]:
         """What shaped the results, without any path or address."""
         private: dict[str, Any] = dict.fromkeys(("compute", "settle_seconds", "photos", "models"), True)
-        private |= {"defacing": {"key_file"}, "training": {"weights"}, "exclusions": {"file"}}
+        private |= {
+            "defacing": {"key_file", "add", "prune", "authors", "licence"},
+            "training": {"weights"},
+            "exclusions": {"file"},
+        }
         return self.model_dump(mode="json", exclude=private)
 
     @property

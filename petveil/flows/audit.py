@@ -1,7 +1,8 @@
 """The audit flow: verdicts, matching, review sheets and report."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import Any
 
@@ -23,10 +24,10 @@ from petveil.stages.series import MATCH_COLUMNS, Photos, audit_series, match_row
 from petveil.stages.summary import audit_summary, run_counts, scan_rows
 from petveil.storage.exclusions import read_exclusions
 from petveil.storage.files import Location, locate, write_csv, write_file, write_json
-from petveil.storage.ledger import Ledger
-from petveil.storage.output_folder import check_output, keep_defacing_report
+from petveil.storage.output_folder import check_output
 from petveil.storage.photos import find_photos
 from petveil.storage.results import SCAN_COLUMNS, ScanResult, representatives
+from petveil.storage.withdrawals import read_withdrawals
 
 Summary = dict[str, Any]
 
@@ -44,9 +45,8 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
         imported = imported_models(run.store, settings) if settings.training.weights else []
         listed = set()
         if settings.exclusions.file:
-            forgotten = Ledger(run.store).forgotten()
+            forgotten = read_withdrawals(run.store)
             listed = read_exclusions(locate(settings.exclusions.file), run.cohort.scans, run.store.alias, forgotten)
-        keep_defacing_report(out)
         started = run.start_scans(choice)
         jobs = futures_in(started)
 
@@ -76,9 +76,7 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
             }
             if summary["objectives"]:
                 write_csv(out / "objectives.csv", OBJECTIVE_COLUMNS, objective_rows(summary), private=False)
-            else:
-                (out / "objectives.csv").unlink(missing_ok=True)
-            return publish(run, summary, results, audit_report(summary))
+            return publish(run, summary, results, audit_report)
 
         return run.tracker.flow("audit", audit, trouble=trouble_in, has_work=bool(jobs))
 
@@ -89,13 +87,14 @@ def review(run: Run, sheets: Sequence[Sheet], results: Sequence[ScanResult]) -> 
     write_review_index(run.out, sheets, results)
 
 
-def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: str) -> Summary:
+def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: Callable[[Summary], str]) -> Summary:
     """Write the two shareable files, and show Prefect's UI what may be shown there."""
     summary["run"] = run_counts(results) | {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "tiles": run.tiles_computed,
         "seconds": round(time.monotonic() - run.started, 1),
     }
-    write_file(run.out / "report.html", report, private=False)
+    write_file(run.out / "report.html", report(summary), private=False)
     write_json(run.out / "summary.json", summary, private=False)
     if run.tracker.is_watched:
         from petveil.flows.artifacts import show_run
@@ -108,7 +107,9 @@ def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: s
 def trouble_in(summary: Summary) -> str | None:
     run, files = summary["run"], summary["cohort"]["files"]
     if summary.get("faces_still_match"):
-        return "Do not share the defaced cohort: its faces still match more often than chance."
+        return "The defaced files were held back: their faces still match more often than chance."
+    if summary.get("matching_unmeasured"):
+        return "The defaced files were held back: their faces could not be compared with the originals."
     if run["waiting"] == files:
         return "Nothing was assessed."
     return f"{run['failed']} of {files} files failed; see the table of failures." if run["failed"] else None

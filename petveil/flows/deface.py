@@ -1,7 +1,7 @@
-"""The defacing flow: audit, deface each study, audit again against the originals, and write the evidence."""
+"""The defacing flow: audit, deface each study, audit again against the originals, and only then release."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -11,26 +11,31 @@ from petveil.errors import PetveilError, ScanError
 from petveil.flows.audit import Summary, publish, review, trouble_in
 from petveil.flows.matching import match
 from petveil.flows.progress import progress
-from petveil.flows.run import Choice, Run, futures_in, open_run, public_cause
+from petveil.flows.run import Choice, Run, drop_scans, futures_in, open_run, public_cause
 from petveil.report.deface import deface_report
-from petveil.report.headline import faces_still_match, main_entries
 from petveil.settings import Settings
+from petveil.stages import earlier
 from petveil.stages.attempt import Later
 from petveil.stages.deface_jobs import StudyJob, note_unheeded_masks, plan_jobs
 from petveil.stages.deface_summary import lesion_rows, release_sheets, release_summary, series_after
-from petveil.stages.series import MATCH_COLUMNS, audit_series, match_rows, summarise
-from petveil.stages.stored_release import stored_release
+from petveil.stages.matching_proof import STILL_MATCH, UNMEASURED, faces_still_match, held_back, matching_unmeasured
+from petveil.stages.publication import next_register, publish_release
+from petveil.stages.series import MATCH_COLUMNS, Match, Series, audit_series, match_rows, summarise
+from petveil.stages.stored_release import standing_releases
 from petveil.stages.summary import audit_summary, scan_rows
 from petveil.stages.whole_cases import withhold_broken_cases
-from petveil.storage.companions import companions
 from petveil.storage.files import Location, is_inside, locate, write_csv
+from petveil.storage.key import load_key
 from petveil.storage.ledger import AS_DEFACED, Ledger
 from petveil.storage.manifest import NAME as MANIFEST
-from petveil.storage.manifest import write_manifest
-from petveil.storage.output_folder import check_output, drop_kept_report
-from petveil.storage.pseudonyms import load_key
+from petveil.storage.output_folder import check_output
+from petveil.storage.register import Registered
+from petveil.storage.register_migration import with_studies
 from petveil.storage.release import LESION_COLUMNS, RELEASE_COLUMNS, Release, Shelf
 from petveil.storage.results import SCAN_COLUMNS, ScanResult
+
+#: `before` or `after` defacing, the queries' modality, the series, and its matches.
+Matched = list[tuple[str, str, Series, list[Match]]]
 
 
 def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
@@ -43,10 +48,12 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         name: getattr(settings, name) for name in ("min_confidence", "settle_seconds", "models", "defacing", "compute")
     }
     settings = Settings.model_construct(matchers=tuple(dict.fromkeys(("surface", "head", *settings.matchers))), **kept)
-    with open_run("deface", cohort, out, settings) as run:
+    check = partial(earlier.check_rerun, None if settings.defacing.keep_names else key_file, settings.defacing)
+    with open_run("deface", cohort, out, settings, check) as run:
         shelf = Shelf(out, run.store)
         shelf.claim()
         key = None if settings.defacing.keep_names else load_key(key_file)
+        run.register = with_studies(run.register, key)
         started = run.start_scans(choice)
         audits = futures_in(started)
         has_work = bool(audits) or not (out / MANIFEST).exists()
@@ -54,119 +61,188 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         def deface() -> Summary:
             with progress("Auditing", audits):
                 results = run.finish_scans(started)
-            jobs, releases = plan_jobs(run.cohort, results, key, settings)
-            releases, set_aside = _release(run, shelf, jobs, releases)
-            left_out = _complete(run, shelf, jobs, releases, key)
-            releases, unheeded = note_unheeded_masks(jobs, releases)
-            return _report(run, results, releases, release_summary(releases, left_out, set_aside, unheeded))
+            return _deface(run, shelf, key, results)
 
         return run.tracker.flow("deface", deface, trouble=trouble_in, has_work=has_work)
 
 
-def _release(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], withheld: list[Release]) -> tuple[list[Release], int]:
-    stored = run.each(lambda job: [stored_release(shelf, job, result) for result in job.results], jobs)
-    standing = [release for found in stored for release in found if release]
-    stamps = shelf.stamps(release.path for release in standing if release.path)
+def _deface(run: Run, shelf: Shelf, key: bytes | None, results: list[ScanResult]) -> Summary:
+    jobs, refused = plan_jobs(run.cohort, results, key, run.settings)
+    absent = _absent_to_keep(run, jobs)
+    kept = earlier.kept_releases(run.store, run.register, results, absent)
+    earlier.check_places(jobs, kept)
+    decided = {r.original.scan.id: r for r in (*earlier.without_their_masks(results, absent), *refused)} | kept
+    own = [release for scan_id, release in decided.items() if scan_id not in kept]
+    own = withhold_broken_cases(shelf, jobs, [*own, *_deface_studies(run, shelf, jobs, decided.keys(), absent)])
+    own, unheeded = note_unheeded_masks(jobs, own)
+
+    stored = run.each(lambda release: earlier.is_stored(run.store, release, run.settings), list(kept.values()))
+    unstored = {scan_id for scan_id, is_stored in zip(kept, stored, strict=True) if not is_stored}
+    passed = sorted([*own, *kept.values()], key=lambda release: release.original.scan.path)
+    matched = _match(run, [release for release in passed if release.original.scan.id not in unstored])
+    matching = _matching_summary(matched)
+    # A file that was held back is let out only by a matching in which it takes part.
+    held = {scan_id for scan_id in unstored if run.register.scans[scan_id].is_held}
+    if matching["faces_still_match"] or matching["matching_unmeasured"]:
+        held |= held_back(release for release in passed if release.original.scan.id not in unstored)
+    reason = STILL_MATCH if matching["faces_still_match"] else UNMEASURED
+    releases = [
+        replace(r, outcome="withheld", reason=reason, public_reason=reason, path=None)
+        if r.original.scan.id in held
+        else r
+        for r in passed
+    ]
+    _note_withheld(Ledger(run.store), releases)
+    left_out, set_aside = _release(run, shelf, key, jobs, passed, kept.keys(), held)
+
+    rows = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + left_out
+    write_csv(run.out / "left_out.csv", ("path", "reason"), ({"path": p, "reason": why} for p, why in sorted(rows)))
+    pruned = len(run.absent) if run.settings.defacing.prune else 0
+    counts = {"held_back": len(held), "kept_from_earlier": len(kept), "pruned": pruned}
+    released = release_summary(releases, len(left_out), set_aside, unheeded) | matching | counts
+    return _report(run, releases, unstored, matched, released)
+
+
+def _absent_to_keep(run: Run, jobs: Sequence[StudyJob]) -> list[Registered]:
+    absent = [run.register.scans[entry.scan.id] for entry in run.absent] if run.settings.defacing.add else []
+    moved = earlier.moved_scans(run.store, jobs, absent)
+    return [entry for entry in absent if entry.scan.id not in moved]
+
+
+def _deface_studies(
+    run: Run, shelf: Shelf, jobs: Sequence[StudyJob], decided: Collection[str], absent: Sequence[Registered]
+) -> list[Release]:
+    """Write and prove each file that is not yet `decided`. Those that pass wait outside the shared folder."""
+    standing = standing_releases(shelf, run.register, jobs)
     aliases = [run.store.alias(job.patient) for job in jobs]
     shelf.claim(
         scans={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.paths.values()},
         masks={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.masks.values()},
     )
     ledger = Ledger(run.store)
-    ledger.list_scans(ledger.scans(), AS_DEFACED)
+    listed = ledger.scans() + [
+        {"id": e.scan.id, "path": e.scan.path, "patient": e.scan.patient, "verdict": e.release.original.verdict}
+        for e in absent
+    ]
+    ledger.list_scans(listed)
+    ledger.list_scans(listed, AS_DEFACED)
     shelf.clear_staging()
-    # Whatever no longer has a receipt leaves the shared folder before anything else happens.
-    set_aside = shelf.keep_only([*(release.path for release in standing if release.path), *shelf.claimed("companions")])
-    run.store.section("defaced").keep_only(result.scan.id for job in jobs for result in job.results)
+    run.store.section("defaced").keep_only([*run.register.scans, *(scan_id for job in jobs for scan_id in job.paths)])
 
-    def finish(job: StudyJob, future: Future[list[Release]]) -> list[Release]:
+    def finish(results: Sequence[ScanResult], future: Future[list[Release]]) -> list[Release]:
         try:
             return future.result()
         except ScanError as error:
-            return [
-                replace(Release.withheld(result, str(error), public_cause(error)), computed=True)
-                for result in job.results
-            ]
+            return [replace(Release.withheld(r, str(error), public_cause(error)), computed=True) for r in results]
 
     waits: defaultdict[str, list[Callable[[], Any]]] = defaultdict(list)
     futures: list[Future[list[Release]]] = []
     busy = set()
-    for job, found in zip(jobs, stored, strict=True):
-        if all(release and (not release.path or stamps.get(release.path) == release.stamp) for release in found):
-            waits[job.patient].append(partial(list, found))
+    for job in jobs:
+        to_do = [result for result in job.results if result.scan.id not in decided]
+        if all(result.scan.id in standing for result in to_do):
+            waits[job.patient].append(partial(list, [standing[result.scan.id] for result in to_do]))
             continue
-        if not futures:
-            (run.out / MANIFEST).unlink(missing_ok=True)
         work = Later("petveil.stages.deface:deface_study")
         timeout = run.settings.compute.timeout_seconds * len(job.results)
-        futures.append(run.workers.submit(work, shelf, run.cohort.root, job, run.settings, timeout=timeout))
-        waits[job.patient].append(partial(finish, job, futures[-1]))
+        passed_over = [scan_id for scan_id in job.paths if scan_id in decided]
+        futures.append(
+            run.workers.submit(work, shelf, run.cohort.root, job, run.settings, passed_over, timeout=timeout)
+        )
+        waits[job.patient].append(partial(finish, to_do, futures[-1]))
         busy.add(job.patient)
     with progress("Defacing", futures):
         studies = run.by_patient("Defacing", waits, busy, trouble=_causes)
     shelf.clear_staging()
-    releases = sorted([*withheld, *(r for study in studies for r in study)], key=lambda r: r.original.scan.path)
-    releases = withhold_broken_cases(shelf, jobs, releases)
-    _note_withheld(ledger, releases)
-    return releases, set_aside
+    return [release for study in studies for release in study]
+
+
+def _match(run: Run, releases: Sequence[Release]) -> Matched:
+    before = audit_series([release.original for release in releases], run.settings)
+    stages = [("before", "PET", series) for series in before]
+    stages += [("after", *pair) for pair in series_after(releases, run.settings)]
+    found = match(run, [series for _, _, series in stages])
+    return [(*stage, matches) for stage, matches in zip(stages, found, strict=True)]
+
+
+def _matching_summary(matched: Matched) -> dict[str, Any]:
+    rates = {
+        name: [
+            entry | {"stage": stage, "query": modality}
+            for stage, modality, series, found in matched
+            if (entry := summarise(series, found, other_studies=other_studies))
+        ]
+        for name, other_studies in (("matching", False), ("matching_other_studies", True))
+    }
+    return rates | {
+        "faces_still_match": any(map(faces_still_match, rates.values())),
+        "matching_unmeasured": matching_unmeasured(rates["matching"] or rates["matching_other_studies"]),
+    }
+
+
+def _release(
+    run: Run,
+    shelf: Shelf,
+    key: bytes | None,
+    jobs: Sequence[StudyJob],
+    releases: Sequence[Release],
+    kept: Collection[str],
+    held: Collection[str],
+) -> tuple[list[tuple[str, str]], int]:
+    """Gives the source's other files that are left out, with the reasons, and the number of files set aside."""
+    before, masks = run.register, {scan_id: path for job in jobs for scan_id, path in job.masks.items()}
+    passed = [release for release in releases if release.path and release.original.scan.id not in kept]
+    after, left_out = next_register(shelf, before, run.cohort, key, passed, masks=masks, kept=kept, held=held)
+    present = {scan.id for scan in run.cohort.scans}
+    waiting = [release for release in releases if release.original.scan.id in held]
+    set_aside = publish_release(
+        shelf,
+        before,
+        after,
+        to_set_aside=[
+            old
+            for scan_id, old in before.scans.items()
+            if scan_id in present
+            and (scan_id not in after.scans or after.scans[scan_id].release.inputs != old.release.inputs)
+        ],
+        waiting_masks=[masks[r.original.scan.id] for r in waiting if r.original.scan.id in masks],
+        defacing=run.settings.defacing,
+        settings=run.settings.shareable(),
+        held_back=len(held),
+    )
+    shelf.keep_waiting(waiting)
+    drop_scans(run.store, keep=present | after.scans.keys())
+    return left_out, set_aside
 
 
 def _note_withheld(ledger: Ledger, releases: Sequence[Release]) -> None:
     noted = ledger.failures()
     for release in releases:
         scan_id = release.original.scan.id
-        if release.outcome != "withheld":
-            if scan_id in noted:
-                ledger.clear_failure(scan_id)
-        elif release.original.verdict != "unassessed":
+        if release.original.verdict == "unassessed":
+            continue
+        if release.outcome == "withheld":
             ledger.note_failure(scan_id, f"withheld: {release.reason}", release.public_reason, withheld=True)
+        elif scan_id in noted:
+            ledger.clear_failure(scan_id)
 
 
 def _causes(releases: Sequence[Release]) -> str:
     return "; ".join(dict.fromkeys(release.public_reason for release in releases if release.outcome == "withheld"))
 
 
-def _complete(run: Run, shelf: Shelf, jobs: Sequence[StudyJob], releases: Sequence[Release], key: bytes | None) -> int:
-    """Add the files that keep the layout valid, and write the manifest. Gives the number of files left out."""
-    released = {release.original.scan.id: release.path for release in releases if release.path}
-    extra = companions(run.cohort, released, key)
-    masks = {scan_id: path for job in jobs for scan_id, path in job.masks.items()}
-    files = shelf.settle(
-        {release.path: release.sha256 for release in releases if release.path and release.sha256},
-        [masks[release.original.scan.id] for release in releases if release.outcome == "defaced"],
-        extra.files,
-    )
-    inputs = {path: digest for release in releases for path, digest in release.inputs.items()}
-    write_manifest(run.out, files=files, inputs=inputs, settings=run.settings.shareable())
-    left_out = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + extra.left_out
-    write_csv(run.out / "left_out.csv", ("path", "reason"), ({"path": p, "reason": why} for p, why in sorted(left_out)))
-    return len(extra.left_out)
-
-
-def _report(run: Run, results: list[ScanResult], releases: list[Release], released: dict[str, Any]) -> Summary:
-    before = audit_series(results, run.settings)
-    stages = [("before", "PET", series) for series in before] + [
-        ("after", *pair) for pair in series_after(releases, run.settings)
-    ]
-    matched = list(zip(stages, match(run, [series for _, _, series in stages]), strict=True))
-    review(run, release_sheets(releases), results)
+def _report(run: Run, releases: list[Release], unstored: set[str], matched: Matched, released: Summary) -> Summary:
+    results = [release.original for release in releases]
+    review(run, release_sheets([r for r in releases if r.original.scan.id not in unstored]), results)
     rows = [row | release.row() for row, release in zip(scan_rows(results), releases, strict=True)]
+    rows = [row | {"in_matching": "no"} if row["id"] in unstored else row for row in rows]
     write_csv(run.out / "scans.csv", (*SCAN_COLUMNS, *RELEASE_COLUMNS), rows)
     write_csv(run.out / "lesions.csv", LESION_COLUMNS, lesion_rows(releases))
-    rows = [row | {"stage": stage} for (stage, _, series), found in matched for row in match_rows(series, found)]
+    rows = [row | {"stage": stage} for stage, _, series, found in matched for row in match_rows(series, found)]
     write_csv(run.out / "matches.csv", (*MATCH_COLUMNS, "stage"), rows)
-    summary = audit_summary(
-        run.cohort, results, [(s, m) for (stage, _, s), m in matched if stage == "before"], run.settings
-    )
-    for name, other_studies in (("matching", False), ("matching_other_studies", True)):
-        summary[name] = [
-            entry | {"stage": stage, "query": modality}
-            for (stage, modality, series), found in matched
-            if (entry := summarise(series, found, other_studies=other_studies))
-        ]
-    summary |= released | {"faces_still_match": faces_still_match(main_entries(summary))}
-    drop_kept_report(run.out)
-    return publish(run, summary, list(map(_as_counted, releases)), deface_report(summary))
+    before = [(series, found) for stage, _, series, found in matched if stage == "before"]
+    summary = audit_summary(run.cohort, results, before, run.settings) | released
+    return publish(run, summary, list(map(_as_counted, releases)), deface_report)
 
 
 def _as_counted(release: Release) -> ScanResult:

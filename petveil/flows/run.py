@@ -18,6 +18,7 @@ from petveil.flows.tracking import Tracker, tracking
 from petveil.flows.workers import JobError, Workers
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
+from petveil.stages.earlier import absent_scans
 from petveil.stages.models import store_models
 from petveil.stages.plan import plan_key, stored_result
 from petveil.stages.withdrawn import without_withdrawn
@@ -28,13 +29,18 @@ from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
 from petveil.storage.lock import exclusive
 from petveil.storage.models import load_models
-from petveil.storage.output_folder import FOLDERS
+from petveil.storage.output_folder import FOLDERS, withdraw_report
+from petveil.storage.records import REGISTER, open_store
+from petveil.storage.register import Register, Registered, write_register
+from petveil.storage.register_migration import current_register
+from petveil.storage.release import Shelf
 from petveil.storage.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
 from petveil.storage.store import Store
 
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
 PATIENTS_IN_A_BATCH = 200
+CHANGED_SINCE = "; it has changed since, and will be read once it has settled (settle_seconds)"
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,10 @@ class Run:
     settings: Settings
     workers: Workers
     tracker: Tracker
+    #: What the folder had released when the run began, and those of its scans that the source lacks.
+    register: Register
+    absent: list[Registered]
+    is_defacing: bool
     started: float = field(default_factory=time.monotonic)
     tiles_computed: int = 0
 
@@ -61,6 +71,7 @@ class Run:
         ledger, scans = Ledger(self.store), self.cohort.scans
         failures = ledger.failures()
         chosen = self._chosen(choice, failures)
+        withdraw_report(self.out, defacing=self.is_defacing)
         for scan in scans:
             if choice.patients and self._named(scan.patient, choice):
                 for section in ("defaced", "scans"):
@@ -95,10 +106,17 @@ class Run:
                 result = replace(self._failed(scan, str(error), public_cause(error)), computed=True)
                 if self._has_changed(scan):
                     result = ScanResult.unassessed(scan, STILL_ARRIVING)
+            note = failures.get(scan.id)
             if result.has_failed:
-                if failures.get(scan.id, {}).get("reason") != result.reason:
+                if not note or note["reason"] != result.reason:
                     ledger.note_failure(scan.id, result.reason, result.public_reason)
-            elif scan.id in failures:
+            elif note and result.verdict == "unassessed":
+                reasons = (note["reason"], note.get("public_reason") or note["reason"])
+                result = ScanResult.unassessed(
+                    scan, *(f"{r.removesuffix(CHANGED_SINCE)}{CHANGED_SINCE}" for r in reasons)
+                )
+                ledger.note_failure(scan.id, result.reason, result.public_reason)
+            elif note and not (self.is_defacing and note.get("withheld")):
                 ledger.clear_failure(scan.id)
             return result
 
@@ -108,6 +126,7 @@ class Run:
             if isinstance(begun, Future) or begun.has_failed:
                 busy.add(scan.patient)
         results = self.by_patient("Auditing", waits, busy, trouble=lambda r: r.public_reason if r.has_failed else None)
+        ledger.note_waiting({r.scan.id: r.reason for r in results if r.verdict == "unassessed" and not r.has_failed})
         return sorted(results, key=lambda result: result.scan.path)
 
     def by_patient[Outcome](
@@ -196,32 +215,49 @@ def futures_in(started: Sequence[Any]) -> list[Future[Any]]:
 
 
 @contextmanager
-def open_run(command: str, where: Location, out: Location, settings: Settings) -> Iterator[Run]:
+def open_run(
+    command: str,
+    where: Location,
+    out: Location,
+    settings: Settings,
+    check: Callable[[Store, Register, Cohort], None] | None = None,
+) -> Iterator[Run]:
+    """`check` may stop the run before anything is changed but the note of how it ended."""
     started = time.monotonic()
     if out == where or is_inside(where, out / "store.zarr"):
         raise PetveilError(f"{out}: the output folder cannot be the cohort itself")
     models = load_models(settings.models)  # the one step that may use the network, so it comes before any scan
     with output_errors(out):
-        cohort = _find_or_refuse(command, where, out)
+        source = _find_or_refuse(command, where, out)
         with exclusive(out):
-            store = Store.open(out, create=True)
+            store = open_store(out)
             ledger = Ledger(store)
             last = ledger.run()
             if last and last["state"] != "finished":
                 sweep_drafts(out, FOLDERS)
             ledger.begin(command)
             try:
+                register = current_register(Shelf(out, store))
+                if check:
+                    check(store, register, source)
+                cohort = without_withdrawn(store, source)
+                if register.scans and not (out / REGISTER).exists():
+                    write_register(out, store, register)
                 store_models(store, models)
-                cohort = without_withdrawn(store, cohort)
+                ledger.note_waiting({})
                 ledger.list_scans(
                     {"id": scan.id, "path": scan.path, "patient": scan.patient, "key": plan_key(scan, settings)}
                     for scan in cohort.scans
                 )
-                drop_scans(store, keep={scan.id for scan in cohort.scans if not scan.unreadable})
+                absent = absent_scans(store, register, source)
+                released = {e.scan.id for e in absent} | (register.scans.keys() & {scan.id for scan in cohort.scans})
+                drop_scans(store, keep={scan.id for scan in cohort.scans if not scan.unreadable} | released)
                 (store.root / "failures").keep_only(scan.id for scan in cohort.scans)
                 with tracking() as tracker, Workers(settings.compute, store=store) as workers:
                     tracker.on_start = partial(_take_over, ledger, tracker, last)
-                    yield Run(cohort, out, store, settings, workers, tracker, started)
+                    yield Run(
+                        cohort, out, store, settings, workers, tracker, register, absent, command == "deface", started
+                    )
                 if workers.had_faults:
                     sweep_drafts(out, FOLDERS)
             except BaseException as error:
@@ -239,7 +275,7 @@ def _find_or_refuse(command: str, where: Location, out: Location) -> Cohort:
         with suppress(Exception):
             if os.environ.get("PREFECT_API_URL") or (out / "store.zarr").exists():
                 with exclusive(out):
-                    ledger = Ledger(Store.open(out, create=True))
+                    ledger = Ledger(open_store(out))
                     ledger.begin(command)
                     ledger.end(str(error))
         raise StopError(str(error), "the cohort cannot be read; `petveil status` gives the cause") from None

@@ -1,6 +1,7 @@
-"""Deface one study: write each file to staging, read it back, audit it again, and release it only if it passes."""
+"""Deface one study: write each file to staging, audit it again, and let it wait for release if it passes."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import replace
 
 from petveil.settings import Settings
@@ -17,18 +18,21 @@ from petveil.storage.release import Release, Shelf
 from petveil.storage.store import remove_folder
 
 
-def deface_study(shelf: Shelf, cohort: Location, job: StudyJob, settings: Settings) -> list[Release]:
+def deface_study(
+    shelf: Shelf, cohort: Location, job: StudyJob, settings: Settings, passed_over: Collection[str] = ()
+) -> list[Release]:
+    """Files whose ids are `passed_over` inform the study's plan, and are not written."""
     landmarker(shelf.store)
     originals = [Original(shelf.store, result) for result in job.results]
     plan: StudyPlan | None = None
     releases = []
-    for original in originals:
+    for original in (one for one in originals if one.result.scan.id not in passed_over):
         release = stored_release(shelf, job, original.result)
         if release is None or not _is_in_place(shelf, release):
             plan = plan or plan_study(shelf.store, job, originals, settings)
             release = _treat(FileWriter(shelf, cohort, job, original, settings), plan)
-        elif release.path:
-            release = replace(release, stamp=shelf.stamps([release.path])[release.path])
+        elif release.path and not shelf.is_waiting(release):
+            release = replace(release, stamp=shelf.stamps([release.path]).get(release.path))
         group = shelf.store.root / "defaced" / original.result.scan.id
         group.write(job.key, release.facts(), files=group.holdings(*release.keys))
         releases.append(release)
@@ -36,17 +40,16 @@ def deface_study(shelf: Shelf, cohort: Location, job: StudyJob, settings: Settin
 
 
 def _is_in_place(shelf: Shelf, release: Release) -> bool:
-    if release.path is None:
+    if release.path is None or shelf.is_waiting(release):
         return True
     stamp = shelf.stamps([release.path]).get(release.path)
-    return stamp == release.stamp or (stamp is not None and sha256_of(shelf.cohort / release.path) == release.sha256)
+    return stamp is not None and (stamp == release.stamp or sha256_of(shelf.cohort / release.path) == release.sha256)
 
 
 def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
     shelf, scan = writer.shelf, writer.original.result.scan
     path = writer.job.paths[scan.id]
     (shelf.store.root / "defaced" / scan.id).remove()
-    (shelf.cohort / path).unlink(missing_ok=True)
     folder = shelf.staging / secrets.token_hex(8)
     staged = tuple(folder / part.rpartition("/")[2] for part in scan.parts)
     try:
@@ -55,7 +58,7 @@ def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
             own = staged[scan.parts.index(scan.path)]
             release = replace(release, path=path, sha256=sha256_of(own))
             evict(own)
-            release = replace(release, stamp=shelf.publish(own, path))
+            shelf.wait(own, release)
     finally:
         remove_folder(folder)
     return replace(release, frames=plan.frames, computed=True)

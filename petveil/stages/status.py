@@ -18,22 +18,24 @@ def read_status(out: Location) -> dict[str, Any]:
 def _read_status(out: Location) -> dict[str, Any]:
     store = Store.open(out)
     ledger = Ledger(store)
-    run, failures = ledger.run(), ledger.failures()
+    run, failures, waiting = ledger.run(), ledger.failures(), ledger.waiting()
     if run.get("state") == "running" and not is_held(out):
         run |= {"state": "stopped", "cause": "its process ended before it had finished"}
 
     def row(scan: dict[str, str]) -> dict[str, Any]:
-        receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"])
+        receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"]) if "key" in scan else None
         failure = failures.get(scan["id"])
         reason: str | None
         if failure and (not receipt or failure.get("withheld")):
             state, reason = "failed", failure["reason"]
+        elif "verdict" in scan:
+            state, reason = "done", "it is not in this source, and is kept as it was released"
         else:
-            state, reason = ("done", receipt.facts["reason"]) if receipt else ("to_do", None)
+            state, reason = ("done", receipt.facts["reason"]) if receipt else ("to_do", waiting.get(scan["id"]))
         return {name: scan[name] for name in ("id", "path", "patient")} | {
             "opaque_id": store.alias(scan["patient"]),
             "state": state,
-            "verdict": receipt.facts["verdict"] if receipt else "unassessed",
+            "verdict": receipt.facts["verdict"] if receipt else scan.get("verdict", "unassessed"),
             "reason": reason,
         }
 

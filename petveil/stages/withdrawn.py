@@ -9,7 +9,9 @@ from petveil.storage.cohort import Cohort, ScanFile, beside, without_patients
 from petveil.storage.digests import content_digest
 from petveil.storage.files import Location, StopError
 from petveil.storage.ledger import Ledger
+from petveil.storage.register import Register
 from petveil.storage.store import Store
+from petveil.storage.withdrawals import read_withdrawals, write_withdrawals
 
 MOST_NAMED = 10
 CONTENT = "content-of-"
@@ -19,7 +21,7 @@ IN_DOUBT = "it is not clear which files are of a patient who withdrew; `petveil 
 def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     """A patient is known by their name, by any path that was theirs, or by the content of their scans."""
     ledger = Ledger(store)
-    if not (forgotten := ledger.forgotten()):
+    if not (forgotten := read_withdrawals(store)):
         return cohort
     whose = {file: alias for alias, files in forgotten.items() for file in files or ()}
     patient_of = {store.alias(scan.path): scan.patient for scan in cohort.scans}
@@ -34,9 +36,12 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     by_path |= _known_by_content(store, cohort.root, new, whose)
     gone = by_path | by_name
     if merged := {scan.patient for scan in cohort.scans if scan.path in listed} & by_path.keys() - by_name.keys():
+        now = {scan.path for scan in cohort.scans if scan.patient in merged}
+        names = {scan["patient"] for scan in ledger.scans() if scan["path"] in now}
         raise StopError(
-            f"{_some(merged)}: this patient now holds files of one who withdrew and of one who did not; "
-            "take the first out of the cohort, or tell them apart in a manifest",
+            f"{some_of(merged)}: this patient now holds files of one who withdrew and of one who did not; "
+            "take the first out of the cohort, or tell them apart in a manifest. "
+            f"If they are one person, run `petveil forget` for the name that the second had: {some_of(names)}",
             IN_DOUBT,
         )
     kept = without_patients(cohort, gone.__contains__)
@@ -45,7 +50,7 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     if unsure and (arrived := {scan.patient for scan in kept.scans if scan.path not in listed}):
         raise StopError(
             f"a withdrawal was noted by name alone, names may have changed since, and there are new files, of: "
-            f"{_some(arrived)}. Take out any that are of a patient who withdrew, then confirm with: "
+            f"{some_of(arrived)}. Take out any that are of a patient who withdrew, then confirm with: "
             + "; ".join(f"petveil forget DIR {alias}" for alias in unsure),
             IN_DOUBT,
         )
@@ -54,11 +59,17 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
         if patient in gone:
             known[gone[patient]].add(file)
     if (noted := {alias: sorted(files) for alias, files in known.items()}) != forgotten:
-        ledger.set_forgotten(noted)
+        write_withdrawals(store, noted)
     return kept
 
 
-def marks_of_content(store: Store, own: Collection[str], others: Iterable[str]) -> set[str]:
+def withdrawn_among(store: Store, scans: Iterable[ScanFile]) -> set[str]:
+    """The ids of those whose path, or whose patient's name, is of one who withdrew."""
+    marks = {mark for alias, files in read_withdrawals(store).items() for mark in (alias, *(files or ()))}
+    return {s.id for s in scans if marks and not marks.isdisjoint(map(store.alias, (s.path, s.patient)))}
+
+
+def marks_of_content(store: Store, register: Register, own: Collection[str], others: Iterable[str]) -> set[str]:
     """Opaque ids by which to know these stored scans again. A mask or a shared template says nothing of whose it is."""
 
     def facts(scan_id: str, result: str) -> dict[str, Any]:
@@ -71,7 +82,14 @@ def marks_of_content(store: Store, own: Collection[str], others: Iterable[str]) 
         for scan_id, head in heads.items()
         if head and head["modality"] != "label" and not head["blank"]
     ]
+    released = [register.scans[scan_id] for scan_id in own if scan_id in register.scans]
+    scans += [
+        {"stamp": entry.scan.stamp, "digest": entry.digest}
+        for entry in released
+        if entry.digest and not heads[entry.scan.id] and entry.release.original.has_head
+    ]
     shared = {facts(scan_id, "volume").get("digest") for scan_id in others} if scans else set()
+    shared |= {entry.digest for scan_id, entry in register.scans.items() if scan_id not in own}
     telling = [scan for scan in scans if scan and scan["digest"] not in shared]
     return {
         mark for scan in telling for mark in (_size_mark(store, scan["stamp"]), _content_mark(store, scan["digest"]))
@@ -90,7 +108,7 @@ def _known_by_content(store: Store, root: Location, new: Iterable[ScanFile], who
     counts = Counter(alias for mark, alias in whose.items() if mark.startswith(CONTENT))
     if partly := [path for (_, alias), files in held.items() if len(files) < counts[alias] for path in files.values()]:
         raise StopError(
-            f"{_some(partly)}: this is a scan of a patient who withdrew; take it out of the cohort", IN_DOUBT
+            f"{some_of(partly)}: this is a scan of a patient who withdrew; take it out of the cohort", IN_DOUBT
         )
     return dict(held.keys())
 
@@ -104,5 +122,5 @@ def _size_mark(store: Store, stamp: str) -> str:
     return store.alias(f"{stamp.partition(':')[0]} bytes")
 
 
-def _some(names: Collection[str]) -> str:
+def some_of(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")

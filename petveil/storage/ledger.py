@@ -29,7 +29,10 @@ class Ledger:
         return (self.store.root / "run").attributes() or {}
 
     def list_scans(self, scans: Iterable[dict[str, str]], inventory: str = LATEST) -> None:
-        """`scans` are rows of id, path, patient and the key that the scan's receipt will have."""
+        """`scans` are rows of id, path, patient and the key that the scan's receipt will have.
+
+        A scan that is kept in the release without its source has a verdict in place of a key.
+        """
         (self.store.root / inventory).describe({"scans": list(scans)})
 
     def scans(self, inventory: str = LATEST) -> list[dict[str, str]]:
@@ -38,6 +41,7 @@ class Ledger:
     def unlist(self, ids: Collection[str]) -> None:
         for inventory in (AS_DEFACED, LATEST):
             self.list_scans((scan for scan in self.scans(inventory) if scan["id"] not in ids), inventory)
+        self.note_waiting({scan_id: reason for scan_id, reason in self.waiting().items() if scan_id not in ids})
 
     def note_failure(self, scan_id: str, reason: str, public_reason: str | None, *, withheld: bool = False) -> None:
         """`withheld` marks a scan that was assessed, but could not be released."""
@@ -51,13 +55,12 @@ class Ledger:
         section = self.store.root / "failures"
         return {scan_id: note for scan_id in section.children() if (note := (section / scan_id).attributes())}
 
-    def forgotten(self) -> dict[str, list[str] | None]:
-        """The opaque ids of patients who withdrew, each with those of their paths and files if they were noted."""
-        noted = (self.store.root / "forgotten").attributes() or {}
-        return {alias: noted.get("files", {}).get(alias) for alias in noted.get("patients", [])}
+    def note_waiting(self, reasons: Mapping[str, str]) -> None:
+        """By id, why the latest run left a scan for a later one."""
+        (self.store.root / "waiting").describe(reasons)
 
-    def set_forgotten(self, files: Mapping[str, list[str] | None]) -> None:
-        (self.store.root / "forgotten").describe({"patients": sorted(files), "files": files})
+    def waiting(self) -> dict[str, str]:
+        return (self.store.root / "waiting").attributes() or {}
 
 
 def _now() -> str:

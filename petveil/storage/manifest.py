@@ -17,10 +17,15 @@ FORMAT = 1
 NAME = "manifest.json"
 
 
-def write_manifest(out: Location, *, files: dict[str, str], inputs: dict[str, str], settings: dict[str, Any]) -> None:
+def write_manifest(
+    out: Location, *, files: dict[str, str], inputs: dict[str, str], settings: dict[str, Any], held_back: int = 0
+) -> None:
     """`files` and `inputs` map paths, from `out/cohort` and from the source cohort, to SHA-256 digests in hex."""
     content = {"files": dict(sorted(files.items())), "inputs": dict(sorted(inputs.items()))}
-    write_json(out / NAME, {"format": FORMAT, "petveil": version("petveil"), "settings": settings, **content})
+    write_json(
+        out / NAME,
+        {"format": FORMAT, "petveil": version("petveil"), "settings": settings, "held_back": held_back, **content},
+    )
 
 
 def read_manifest(out: Location) -> dict[str, Any]:
@@ -39,8 +44,9 @@ def read_manifest(out: Location) -> dict[str, Any]:
 
 
 def verify(out: Location) -> list[str]:
-    """Each way in which `out/cohort` differs from the manifest, as `fault: path`."""
-    expected, cohort = read_manifest(out)["files"], out / "cohort"
+    """Each way in which `out/cohort` differs from the manifest, as `fault: path`; and whether its proof failed."""
+    manifest, cohort = read_manifest(out), out / "cohort"
+    expected = manifest["files"]
     folders = {str(folder) for path in expected for folder in PurePosixPath(path).parents}
     try:
         found = dict(everything_in(cohort))
@@ -64,7 +70,12 @@ def verify(out: Location) -> list[str]:
     present = [path for path in expected if path not in faults]
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if isinstance(out, Path) else REQUESTS_AT_ONCE) as pool:
         faults |= {path: fault for path, fault in zip(present, pool.map(compare, present), strict=True) if fault}
-    return [f"{fault}: {path}" for path, fault in sorted(faults.items())]
+    held_back = (
+        [f"held back: {count:,} files, since the cohort's matching did not pass"]
+        if (count := manifest.get("held_back"))
+        else []
+    )
+    return [*held_back, *(f"{fault}: {path}" for path, fault in sorted(faults.items()))]
 
 
 def everything_in(cohort: Location) -> Iterator[tuple[str, str]]:

@@ -1,15 +1,18 @@
 """Keep a run from overwriting something that is not its own."""
 
-import json
 from pathlib import Path
 
 from petveil.errors import PetveilError
+from petveil.storage.cohort import read_json
 from petveil.storage.files import Location, is_inside, write_file
 from petveil.storage.manifest import NAME as MANIFEST
+from petveil.storage.records import RECORDS, REGISTER, has_records
+from petveil.storage.release import remove_file
 
 AUDIT_FOLDERS = ("store.zarr", "review", "weights")
-FOLDERS = (*AUDIT_FOLDERS, "cohort", "masks", ".staging")
+FOLDERS = (*AUDIT_FOLDERS, "cohort", "masks", ".staging", ".waiting")
 SHAREABLE_FILES = ("report.html", "summary.json")
+KEPT_REPORT = ("defacing-report.html", "defacing-summary.json")
 #: The private tables, whose rows each have a `path`.
 AUDIT_TABLES, DEFACING_TABLES = ("scans.csv", "matches.csv"), ("lesions.csv", "left_out.csv")
 AUDIT_FILES = (*SHAREABLE_FILES, *AUDIT_TABLES, "objectives.csv", "review")
@@ -21,26 +24,31 @@ def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) 
     if isinstance(out, Path) and out.is_file():
         raise PetveilError(f"{out}: is a file; --out takes a folder")
     written = AUDIT_FILES + (DEFACING_FILES if defacing else ())
-    is_defaced = (out / "store.zarr" / "released").exists()
+    is_defaced = (out / "store.zarr" / "released").exists() or (out / REGISTER).exists()
     # A folder called cohort is a natural place for the input, so an audit minds it only where it holds a defaced copy.
     folders = FOLDERS if defacing or is_defaced else AUDIT_FOLDERS
     for what, given in inputs.items():
-        if any(is_inside(given, out / name) for name in (*folders, *written)):
+        if any(is_inside(given, out / name) for name in (*folders, *written, *RECORDS)):
             raise PetveilError(f"{given}: {what} cannot lie where petveil writes its results; choose another --out")
-    if not (out / "store.zarr").exists():
+    if not (out / "store.zarr").exists() and not has_records(out):
         for name in written:
             if (out / name).exists():
                 raise PetveilError(f"{out / name}: is not from an audit, and would be replaced; choose another --out")
 
 
-def keep_defacing_report(out: Location) -> None:
-    """An audit is about to replace the evidence for `cohort/`, so give that another name."""
-    if (out / "summary.json").exists() and "outcomes" in json.loads((out / "summary.json").read_bytes()):
-        for name in SHAREABLE_FILES:
+def withdraw_report(out: Location, *, defacing: bool) -> None:
+    """A run is starting, so what the last one said may no longer hold. The evidence for `cohort/` outlasts an audit."""
+    names = [*SHAREABLE_FILES, *AUDIT_TABLES, "objectives.csv", "review/index.html"]
+    if defacing:
+        names += [*DEFACING_TABLES, *KEPT_REPORT]
+    elif isinstance(summary := read_json(out / "summary.json"), dict) and "outcomes" in summary:
+        for name, kept in zip(SHAREABLE_FILES, KEPT_REPORT, strict=True):
             if (out / name).exists():
-                write_file(out / f"defacing-{name}", (out / name).read_bytes(), private=False)
+                write_file(out / kept, (out / name).read_bytes(), private=False)
+    for name in names:
+        remove_file(out / name)
 
 
-def drop_kept_report(out: Location) -> None:
-    for name in SHAREABLE_FILES:
-        (out / f"defacing-{name}").unlink(missing_ok=True)
+def is_result(path: str) -> bool:
+    """Whether a path in an output folder is one at which petveil writes something of a patient."""
+    return path.partition("/")[0] in (*FOLDERS, *AUDIT_FILES, *DEFACING_FILES, REGISTER, "set-aside")

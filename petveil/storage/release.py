@@ -1,18 +1,20 @@
-"""The folder to share. A file enters it only after it has passed, and by one atomic move."""
+"""The folder to share. A file waits outside until the whole proof holds, and enters by one atomic move."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from petveil.errors import PetveilError
-from petveil.storage.files import PARTIAL, Location, make_folder, write_file
+from petveil.storage.files import PARTIAL, Location, confirm_lock, make_folder, write_file
 from petveil.storage.listing import look_up
 from petveil.storage.manifest import everything_in
+from petveil.storage.records import REGISTER
 from petveil.storage.results import ScanResult
 from petveil.storage.store import Group, Store, remove_folder
 
+#: The folder in `set-aside` for released files whose source has changed, or that are now withheld.
+EARLIER = "released-earlier"
 OUTCOMES = ("defaced", "no_head", "withheld")
 RELEASE_COLUMNS = (
     *("outcome", "verdict_after", "released_path", "outcome_reason"),
@@ -85,11 +87,21 @@ class Shelf:
     def staging(self) -> Location:
         return self.out / ".staging"
 
+    @property
+    def waiting(self) -> Location:
+        """Files that have passed their own proofs, and wait for the cohort's. They outlast an interrupted run."""
+        return self.out / ".waiting"
+
+    @property
+    def aside(self) -> Location:
+        return self.out / "set-aside"
+
     def claim(
         self, *, scans: Mapping[str, str] = {}, masks: Mapping[str, str] = {}, companions: Iterable[str] = ()
     ) -> None:
         """Note, before any is written, the paths that are ours to remove again, and their patients' opaque ids."""
-        if self._journal.attributes() is None and any(next(everything_in(f), None) for f in (self.cohort, self.masks)):
+        is_new = self._journal.attributes() is None and not (self.out / REGISTER).exists()
+        if is_new and any(next(everything_in(f), None) for f in (self.cohort, self.masks)):
             raise PetveilError(f"{self.out}: its cohort or masks folder holds files that petveil did not write")
         more = {"scans": scans, "masks": masks, "companions": dict.fromkeys(companions, "")}
         self._journal.describe({kind: {**self.claimed(kind), **paths} for kind, paths in more.items()})
@@ -98,37 +110,73 @@ class Shelf:
     def claimed(self, kind: str) -> dict[str, str]:
         return (self._journal.attributes() or {}).get(kind, {})
 
-    def keep_only(self, paths: Iterable[str]) -> int:
-        """Remove our other files from the cohort. Someone else's are moved to `set-aside`, and counted."""
-        kept, ours = set(paths), {*self.claimed("scans"), *self.claimed("companions")}
-        strangers = _prune(self.cohort, kept, removable=ours)
-        for path in strangers:
-            target = self.out / "set-aside" / path
-            while target.exists():
-                target = target.with_name(f"{target.name}~")
-            _move(self.cohort / path, target, private=True)
-        if strangers:
-            _prune(self.cohort, kept, removable=ours)
-        return len(strangers)
+    def settle(self, scans: Iterable[str], masks: Iterable[str], companions: Mapping[str, bytes]) -> int:
+        """Write the companions, and keep only them, these scans and these masks.
 
-    def settle(self, scans: Mapping[str, str], masks: Iterable[str], companions: Mapping[str, bytes]) -> dict[str, str]:
-        """Write the companions, and keep only them, these scans and these masks. Gives the SHA-256 of each file."""
+        Someone else's files in the cohort are moved to `set-aside`, and counted.
+        """
         self.claim(companions=companions)
         for path, content in companions.items():
             if not (self.cohort / path).exists() or (self.cohort / path).read_bytes() != content:
                 write_file(self.cohort / path, content, private=False)
-        files = {**scans, **{path: sha256(content).hexdigest() for path, content in companions.items()}}
-        self.keep_only(files)
         kept = {"scans": set(scans), "masks": set(masks), "companions": set(companions)}
+        files, ours = kept["scans"] | kept["companions"], {*self.claimed("scans"), *self.claimed("companions")}
+        strangers = _prune(self.cohort, files, removable=ours)
+        for path in strangers:
+            self.set_aside(path)
+        if strangers:
+            _prune(self.cohort, files, removable=ours)
         _prune(self.masks, kept["masks"], removable=set(self.claimed("masks")))
         self._journal.describe(
             {kind: {p: who for p, who in self.claimed(kind).items() if p in kept[kind]} for kind in kept}
         )
-        return files
+        return len(strangers)
 
-    def publish(self, staged: Location, path: str) -> str:
-        _move(staged, self.cohort / path, private=False)
-        return self.stamps([path])[path]
+    def set_aside(self, path: str, below: str = "") -> None:
+        target = self.aside / below / path if below else self.aside / path
+        while target.exists():
+            target = target.with_name(f"{target.name}~")
+        _move(self.cohort / path, target, private=True)
+
+    def set_aside_earlier(self, release: Release) -> bool:
+        """Keep a released file that no run could write again. False if it is not in the cohort."""
+        if not release.path or not (self.cohort / release.path).exists():
+            return False
+        self.set_aside(release.path, f"{EARLIER}/{release.original.scan.id}")
+        return True
+
+    def wait(self, staged: Location, release: Release) -> None:
+        _move(staged, self.waiting / _waiting_name(release), private=True)
+
+    def is_waiting(self, release: Release) -> bool:
+        return (self.waiting / _waiting_name(release)).exists()
+
+    def take_back(self, release: Release) -> None:
+        if release.path and (self.cohort / release.path).exists() and not self.is_waiting(release):
+            self.wait(self.cohort / release.path, release)
+
+    def keep_waiting(self, releases: Iterable[Release]) -> None:
+        if names := set(map(_waiting_name, releases)):
+            for name in set(Group(self.waiting).children()) - names:
+                remove_file(self.waiting / name)
+        else:
+            remove_folder(self.waiting)
+
+    def publish(self, releases: Iterable[Release]) -> dict[str, str]:
+        """Move in those that wait, and give their new stamps by scan id."""
+        waiting = set(Group(self.waiting).children())
+        moving = [release for release in releases if _waiting_name(release) in waiting]
+        self.store.each(lambda r: _move(self.waiting / _waiting_name(r), self.cohort / r.path, private=False), moving)
+        stamps = self.stamps(str(release.path) for release in moving)
+        return {release.original.scan.id: stamps[str(release.path)] for release in moving}
+
+    def discard(self, scan_ids: Collection[str]) -> None:
+        """Remove these scans' files that wait or were set aside."""
+        for name in Group(self.waiting).children():
+            if name.partition("-")[0] in scan_ids:
+                remove_file(self.waiting / name)
+        for scan_id in scan_ids:
+            remove_folder(self.aside / EARLIER / scan_id)
 
     def stamps(self, paths: Iterable[str]) -> dict[str, str]:
         return {path: entry.stamp for path, entry in look_up(self.cohort, list(paths)).items()}
@@ -150,10 +198,23 @@ def _prune(folder: Location, kept: set[str], *, removable: set[str]) -> list[str
                 (folder / path).rmdir()
         elif kind != "file" or path not in kept:
             if path in removable or path.endswith(PARTIAL):
-                (folder / path).unlink(missing_ok=True)
+                remove_file(folder / path)
             else:
                 strangers.append(path)
     return strangers
+
+
+def remove_file(path: Location) -> None:
+    """Unlike `unlink` on S3, this never reads a name such as `[18F]FDG` as a pattern."""
+    if isinstance(path, Path):
+        path.unlink(missing_ok=True)
+    else:
+        confirm_lock(path)
+        path.fs.rm_file(path.path)
+
+
+def _waiting_name(release: Release) -> str:
+    return f"{release.original.scan.id}-{release.sha256}"
 
 
 def _move(source: Location, target: Location, *, private: bool) -> None:
@@ -161,4 +222,6 @@ def _move(source: Location, target: Location, *, private: bool) -> None:
     if isinstance(source, Path):
         source.replace(str(target))
     else:
-        source.fs.mv(source.path, target.path)  # type: ignore[union-attr]
+        confirm_lock(target)
+        source.fs.cp_file(source.path, target.path)  # type: ignore[union-attr]  # `mv` reads names as patterns
+        remove_file(source)

@@ -373,8 +373,8 @@ def test_reruns_mend_the_copy_and_verify_notices_every_difference(cohort, out):
     assert {path: path.read_bytes() for path in shared_files(out)} == expected
     assert (out / "set-aside/mine.txt").read_text() == "mine"
     shutil.rmtree(cohort / "PETCT_0001")
-    petveil.deface(cohort, out, keep_names=True)
-    assert [str(path.relative_to(out / "cohort")) for path in shared_files(out)] == list(scans(out))
+    petveil.deface(cohort, out, prune=True)
+    assert shared_files(out) == [released(out, path) for path in scans(out)]
     assert petveil.verify(out) == []
 
 
@@ -518,6 +518,7 @@ def test_a_withdrawal_noted_by_name_alone_is_confirmed_before_new_files_are_take
     renamed = with_blank_masks(cohort, anna="one", ben="two")
     petveil.audit(cohort, out)
     alias = petveil.forget(out, "anna")["patient"]
+    (out / "withdrawals.json").unlink()
     Group(out / "store.zarr/forgotten").describe({"patients": [alias]})
     for _ in range(2):
         with pytest.raises(petveil.PetveilError, match=rf"new files, of: one\. .*forget DIR {alias}"):
