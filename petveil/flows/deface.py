@@ -97,14 +97,17 @@ def _deface(run: Run, shelf: Shelf, key: bytes | None, results: list[ScanResult]
 
     rows = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + left_out
     write_csv(run.out / "left_out.csv", ("path", "reason"), ({"path": p, "reason": why} for p, why in sorted(rows)))
-    pruned = len(run.absent) if run.settings.defacing.prune else 0
+    pruned = len(run.absent) - len(absent) if run.settings.defacing.prune else 0
     counts = {"held_back": len(held), "kept_from_earlier": len(kept), "pruned": pruned}
     released = release_summary(releases, len(left_out), set_aside, unheeded) | matching | counts
     return _report(run, releases, unstored, matched, released)
 
 
 def _absent_to_keep(run: Run, jobs: Sequence[StudyJob]) -> list[Registered]:
-    absent = [run.register.scans[entry.scan.id] for entry in run.absent] if run.settings.defacing.add else []
+    """A folder that cannot be listed may still hold its scans, so those are not pruned."""
+    unlisted = tuple(f"{scan.path}/" for scan in run.cohort.scans if scan.unreadable)
+    absent = [run.register.scans[entry.scan.id] for entry in run.absent]
+    absent = [entry for entry in absent if run.settings.defacing.add or entry.scan.path.startswith(unlisted)]
     moved = earlier.moved_scans(run.store, jobs, absent)
     return [entry for entry in absent if entry.scan.id not in moved]
 
@@ -192,7 +195,10 @@ def _release(
     """Gives the source's other files that are left out, with the reasons, and the number of files set aside."""
     before, masks = run.register, {scan_id: path for job in jobs for scan_id, path in job.masks.items()}
     passed = [release for release in releases if release.path and release.original.scan.id not in kept]
-    after, left_out = next_register(shelf, before, run.cohort, key, passed, masks=masks, kept=kept, held=held)
+    names = {scan.path: (scan.patient, scan.study) for scan in run.cohort.scans} | before.first_names
+    after, left_out = next_register(
+        shelf, before, run.cohort, key, passed, names=names, masks=masks, kept=kept, held=held
+    )
     present = {scan.id for scan in run.cohort.scans}
     waiting = [release for release in releases if release.original.scan.id in held]
     set_aside = publish_release(

@@ -13,7 +13,7 @@ from petveil.storage.companions import companions
 from petveil.storage.credits import is_description
 from petveil.storage.kept_companions import joined
 from petveil.storage.key import fingerprint
-from petveil.storage.register import Register, Registered, write_register
+from petveil.storage.register import Names, Register, Registered, write_register
 from petveil.storage.release import Release, Shelf, remove_file
 
 
@@ -24,13 +24,14 @@ def next_register(
     key: bytes | None,
     passed: Sequence[Release],
     *,
+    names: Names,
     masks: dict[str, str],
     kept: Collection[str],
     held: Collection[str],
 ) -> tuple[Register, list[tuple[str, str]]]:
     """What the folder will have released, and the source's other files that are left out, with the reasons.
 
-    `passed` have passed their own proofs in this run, and `kept` and `held` are ids.
+    `passed` have passed their own proofs in this run, and `kept` and `held` are ids. `names` gave the pseudonyms.
     """
 
     def entry_of(release: Release) -> Registered | None:
@@ -51,7 +52,7 @@ def next_register(
         before,
         key=fingerprint(key) if scans else before.key,
         scans=scans,
-        first_names={e.scan.path: (e.scan.patient, e.scan.study) for e in new.values()} | before.first_names,
+        first_names=before.first_names | {entry.scan.path: names[entry.scan.path] for entry in new.values()},
         companions=joined(earlier.companions if earlier.scans else {}, extra.files, {e.path for e in scans.values()}),
     )
     return after, [(path, reason) for path, reason in extra.left_out if path not in with_kept]

@@ -86,7 +86,7 @@ def marks_of_content(store: Store, register: Register, own: Collection[str], oth
     scans += [
         {"stamp": entry.scan.stamp, "digest": entry.digest}
         for entry in released
-        if entry.digest and not heads[entry.scan.id] and entry.release.original.has_head
+        if entry.digest and entry.release.original.has_head and entry.release.original.modality != "label"
     ]
     shared = {facts(scan_id, "volume").get("digest") for scan_id in others} if scans else set()
     shared |= {entry.digest for scan_id, entry in register.scans.items() if scan_id not in own}

@@ -44,7 +44,8 @@ class Registered:
 class Register:
     """`scans` are by id. `key` tells the key that named them, unless that is still to be worked out.
 
-    `first_names` outlast a pruned scan. `companions` are as petveil built them, before the credits. While they are
+    `first_names` are what the pseudonyms were made from, and outlast a pruned scan.
+    `companions` are as petveil built them, before the credits. While they are
     being written, `superseded` has the digests of those that they replace, which are thus known to be no user's edits.
     """
 
@@ -100,7 +101,7 @@ def write_register(out: Location, store: Store, register: Register) -> None:
 
 def registered(*, scan: dict[str, Any], result: dict[str, Any], release: dict[str, Any], **rest: Any) -> Registered:
     """From the stored form."""
-    unread = {"parts": (scan["path"],), "modified": 0, "unreadable": None, "sidecar": None}
+    unread: dict[str, Any] = {"parts": (scan["path"],), "modified": 0, "unreadable": None, "sidecar": None}
     original = ScanResult(ScanFile(**unread | scan), **_known(ScanResult, result))
     return Registered(Release(original, **_known(Release, release)), **rest)
 

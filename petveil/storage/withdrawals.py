@@ -33,9 +33,9 @@ def _copy_in(store: Store) -> Withdrawals:
     group = store.root / "forgotten"
     if not group.location.exists():
         return {}
-    match group.attributes():
-        case {"patients": list(patients), **rest}:
-            return {alias: rest.get("files", {}).get(alias) for alias in patients}
+    noted = group.attributes() or {}
+    if isinstance(noted.get("patients"), list):
+        return {alias: noted.get("files", {}).get(alias) for alias in noted["patients"]}
     raise StopError(
         f"{group.location}: the list of patients who withdrew is empty or damaged; restore it from a backup. "
         "Without one, delete that folder, run `petveil audit`, and `petveil forget` each of them again",

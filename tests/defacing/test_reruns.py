@@ -177,6 +177,27 @@ def test_a_released_scan_that_cannot_be_read_now_stays_released(tmp_path, out, m
     assert (files(out / "cohort"), petveil.verify(out)) == (before, [])
 
 
+def test_a_folder_that_cannot_be_listed_is_not_pruned(tmp_path, out):
+    cohort = batch(tmp_path / "in", "01", "02")
+    petveil.deface(cohort, out)
+    before = files(out / "cohort")
+    shutil.rmtree(cohort / "sub-01")
+    (cohort / "sub-01").symlink_to(tmp_path / "unmounted")
+    assert petveil.deface(cohort, out, prune=True)["pruned"] == 0
+    assert files(out / "cohort") == before
+
+
+def test_a_deleted_register_is_rebuilt(tmp_path, out):
+    petveil.deface(batch(tmp_path / "1", "01"), out)
+    petveil.deface(later := batch(tmp_path / "2", "02"), out, add=True)
+    before = files(out / "cohort")
+    (out / "register.json").unlink()
+    with pytest.raises(PetveilError, match="lacks 1 "):
+        petveil.deface(later, out)
+    petveil.deface(later, out, add=True)
+    assert (files(out / "cohort"), petveil.verify(out)) == (before, [])
+
+
 def test_a_scan_is_not_defaced_again_without_its_mask(tmp_path, out):
     scene = {"lesions": ("cheek",), **COARSE}
     folder, drawn = save_study(tmp_path / "in", 0, **scene), study(0, **scene)

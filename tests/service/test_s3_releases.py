@@ -33,8 +33,10 @@ def test_forget_removes_old_versions_or_says_why_not(bucket, tmp_path, monkeypat
         assert not listed["IsTruncated"]
         found = [one["Key"] for one in listed.get("DeleteMarkers", []) if "p1/" in one["Key"]]
         for one in listed["Versions"]:
-            content = fs.cat_file(f"{name}/{one['Key']}", version_id=one["VersionId"])
-            found += [one["Key"]] * any(sign in one["Key"] or sign.encode() in content for sign in ("p1/", own_id))
+            content = (
+                fs.cat_file(f"{name}/{one['Key']}", one["VersionId"], start=0, end=one["Size"]) if one["Size"] else b""
+            )
+            found += [one["Key"]] * any(sign in one["Key"] or sign.encode() in content for sign in ("p1/pet", own_id))
         return found
 
     def refusing(method, *arguments, **options):
