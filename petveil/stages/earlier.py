@@ -8,6 +8,7 @@ from petveil.stages.deface_jobs import StudyJob
 from petveil.stages.plan import stored_result
 from petveil.stages.withdrawn import some_of, withdrawn_among
 from petveil.storage.cohort import Cohort, ScanFile, beside
+from petveil.storage.credits import check_description, is_description
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location, StopError
 from petveil.storage.key import check_key
@@ -29,6 +30,8 @@ def check_rerun(
     """Stop a run that would rename, delete or overwrite what the folder has released."""
     out, entries = store.root.location.parent, register.scans.values()
     check_key(out, key_file, register.key, ((e.scan.patient, e.scan.path, e.path) for e in entries))
+    for path in filter(is_description, register.shared_companions()):
+        check_description(out / "cohort" / path)
     if defacing.prune:
         return
     present = {scan.id: scan for scan in cohort.scans}

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from petveil.storage.files import Location, StopError
+
 BIDS, NNUNET = "dataset_description.json", "dataset.json"
 #: By file, the keys of the authors and of the licence, and then the others that describe no scan.
 KEYS = {
@@ -53,6 +55,17 @@ class Credits:
 
 def is_description(path: str) -> bool:
     return bool(_keys(path))
+
+
+def check_description(file: Location) -> None:
+    """An edit that cannot be read could not be taken over, and the release would go out without it."""
+    try:
+        json.loads(file.read_bytes() or b"{}")
+    except FileNotFoundError:
+        pass
+    except (ValueError, RecursionError) as error:
+        message = f"{file}: it was edited, and is not valid JSON in UTF-8 ({error}); correct it, or delete it"
+        raise StopError(message, "the released data set's description was edited, and is not valid JSON") from None
 
 
 def credited(companions: Mapping[str, bytes], credits: Credits) -> dict[str, bytes]:

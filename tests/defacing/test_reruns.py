@@ -289,6 +289,9 @@ def test_no_edit_of_a_companion_is_lost(tmp_path, out, then):
     petveil.deface(cohort, out)
     description = out / "cohort/dataset_description.json"
     edited = json.dumps(json.loads(description.read_text()) | {"Authors": ["PET unit"], "Notes": "mine"})
+    description.write_text(edited[:-1] + ",}")
+    with pytest.raises(PetveilError, match=r"dataset_description\.json: it was edited.*line 1"):
+        petveil.deface(cohort, out)
     description.write_text(edited, encoding="utf-8-sig")
     (out / "cohort/README").write_text("mine")
     petveil.deface(cohort, out) if then == "deface" else petveil.forget(out, "sub-01")
