@@ -51,6 +51,7 @@ def test_forget_removes_old_versions_or_says_why_not(bucket, tmp_path, monkeypat
     out = locate(f"s3://{name}/out")
     fs.pipe_file(f"{name}/out/notes.txt", b"first")
     fs.pipe_file(f"{name}/out/notes.txt", b"second")
+    notes = fs.object_version_info(f"{name}/out/notes.txt")
     petveil.deface(cohort_of(tmp_path, "p1/pet.nii", "p2/pet.nii"), str(out), keep_names=True)
     own_id, call = petveil.status(str(out))["scans"][0]["id"], out.fs.call_s3
     with (
@@ -63,4 +64,4 @@ def test_forget_removes_old_versions_or_says_why_not(bucket, tmp_path, monkeypat
     petveil.forget(str(out), "p1")
     assert not traces()
     assert (list(list_files(out / "cohort")), petveil.verify(str(out))) == (["p2/pet.nii"], [])
-    assert len(fs.object_version_info(f"{name}/out/notes.txt")) == 2
+    assert fs.object_version_info(f"{name}/out/notes.txt") == notes and len(notes) > 1
