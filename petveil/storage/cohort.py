@@ -15,8 +15,9 @@ from petveil.storage import cohort_table, file_kinds
 from petveil.storage.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending, stem_of
 from petveil.storage.files import Location
 from petveil.storage.layouts import place_files
+from petveil.storage.layouts.base import Place, Source
+from petveil.storage.layouts.grouping import DCM2NIIX
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, is_folder, list_files, look_up
-from petveil.storage.loose_layout import DCM2NIIX, Place
 from petveil.storage.tables import NoHeaderError
 from petveil.storage.words import claim_of, read_name
 
@@ -32,7 +33,7 @@ class ScanFile:
     and empty where nothing names it. `claimed` is the modality by name, manifest, sidecar or dataset.json. `stamp`
     changes when a part or the sidecar does, and `modified` is when that last happened. A file that `is_of_case`
     is an nnU-Net channel or label, and of no use without the rest of its study. `structures` are the names
-    that dataset.json gives to a label's values.
+    that dataset.json gives to a label's values. `patient` is empty for a stray file, such as a PDF, that is nobody's.
     """
 
     id: str
@@ -51,12 +52,20 @@ class ScanFile:
 
 @dataclass(frozen=True)
 class Cohort:
-    """`layout` is AutoPET, BIDS, nnU-Net, manifest, folder or file. `others` are the files that hold no image."""
+    """`layout` is AutoPET, BIDS, nnU-Net, manifest, folder or file. `others` are the files that hold no image.
+
+    Grouping is `guessed` if, for some scan, neither a standard layout nor a manifest says whose it is.
+    """
 
     root: Location
     layout: str
     scans: list[ScanFile]
     others: list[str]
+    guessed: bool = False
+
+    @property
+    def patients(self) -> set[str]:
+        return {scan.patient for scan in self.scans} - {""}
 
 
 class _Image(NamedTuple):
@@ -86,7 +95,8 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
         root, layout, entries = where, None, list_files(where, exclude=exclude)
         listed = _own_manifest(root, entries)
     elif where.suffix.lower() in (*file_kinds.TABLES, ".txt"):
-        root, layout, entries, listed = where.parent, "manifest", {}, cohort_table.read_cohort_table(where)
+        root, listed = cohort_table.read_cohort_table(where)
+        layout, entries = "manifest", {}
     else:
         root, layout, entries, listed = where.parent, "file", _with_relatives(where.parent, [where.name]), {}
     entries |= _with_relatives(root, [path for path in listed if path not in entries])
@@ -104,7 +114,8 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
     layouts = Counter(place.layout for path, place in places.items() if not images[path].unreadable)
     layout = layout or ("manifest" if listed else max(sorted(layouts), key=layouts.__getitem__, default="folder"))
     others = sorted(set(others) - images.keys())
-    return Cohort(root, layout, _scan_files(root, images, places, entries, others), others)
+    guessed = layout != "file" and any(place.guessed and not images[path].unreadable for path, place in places.items())
+    return Cohort(root, layout, _scan_files(root, images, places, entries, others), others, guessed)
 
 
 def without_patients(cohort: Cohort, is_gone: Callable[[str], bool]) -> Cohort:
@@ -142,8 +153,9 @@ def read_jsons(root: Location, paths: Iterable[str]) -> dict[str, Any]:
 
 
 def _own_manifest(root: Location, entries: dict[str, Entry]) -> dict[str, Place]:
+    """Its paths start from the folder that holds it, also if it was written for a folder since copied or moved."""
     try:
-        return cohort_table.read_cohort_table(root / cohort_table.NAME) if cohort_table.NAME in entries else {}
+        return cohort_table.read_cohort_table(root / cohort_table.NAME)[1] if cohort_table.NAME in entries else {}
     except NoHeaderError:
         return {}
 
@@ -212,11 +224,18 @@ def _place(root: Location, images: dict[str, _Image], listed: dict[str, Place]) 
     for path, image in images.items():
         if place := next((listed[part] for part in (path, *image.parts) if part in listed), None):
             places[path] = place if place.claimed else place._replace(claimed=read_name(stem_of(path)).claim)
-    describe = partial(place_files, root_name=root.name, read_json=lambda path: read_json(beside(root, path)))
+    describe = partial(place_files, source=Source(root.name, lambda path: read_json(beside(root, path))))
     unlisted = [path for path in images if path not in places]
     readable = [path for path in unlisted if not images[path].unreadable]
     # Readable files are placed by themselves, so that a stray picture never changes how scans are paired.
-    return (describe(unlisted) if len(readable) < len(unlisted) else {}) | describe(readable) | places
+    places = (describe(unlisted) if len(readable) < len(unlisted) else {}) | describe(readable) | places
+    strays = {path for path in unlisted if file_kinds.is_stray(images[path].unreadable)}
+    studies = {(place.patient, place.study) for path, place in places.items() if path not in strays}
+    patients = {patient for patient, _ in studies}
+    for path in strays:
+        if (place := places[path])[1:3] not in studies:
+            places[path] = place._replace(patient=place.patient if place.patient in patients else "", study="")
+    return places
 
 
 def _is_series(path: str) -> bool:

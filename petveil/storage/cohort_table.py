@@ -9,13 +9,14 @@ from pathlib import Path
 
 from petveil.errors import PetveilError
 from petveil.storage.file_kinds import NIFTI
-from petveil.storage.filed_apart import OUTLINES
-from petveil.storage.files import Location
-from petveil.storage.loose_layout import Place
+from petveil.storage.files import Location, locate
+from petveil.storage.layouts.base import Place
+from petveil.storage.layouts.filed_apart import OUTLINES
 from petveil.storage.tables import NO_NAME, ROUNDED, NoHeaderError, Table, read_table, tidy_name
 from petveil.storage.words import claim_of, split_structure
 
 NAME = "manifest.csv"
+ROOT_COLUMN = "cohort_folder"
 SPELLINGS = {
     "path": "path file filepath filename image imagepath imagefile nifti niftipath relativepath",
     "patient": "patient patientid subject subjectid participant participantid case caseid pid id",
@@ -25,14 +26,14 @@ SPELLINGS = {
 NOT_GIVEN = ("", "na", "n/a", "nan", "none", "null", "-")
 
 
-def read_cohort_table(table: Location) -> dict[str, Place]:
-    """The files that the table names, relative to its folder where they lie in it."""
+def read_cohort_table(table: Location) -> tuple[Location, dict[str, Place]]:
+    """The cohort's folder, and the files that the table names, relative to that folder where they lie in it."""
     try:
         read = read_table(table, is_header=_is_header)
     except NoHeaderError as error:
         raise NoHeaderError(f"{error}; a manifest needs the columns path and patient, or ct and pet") from None
     places: dict[str, Place] = {}
-    root = table.parent
+    root = _root(table, read)
     lines: dict[str, int] = {}
     extras: defaultdict[str, list[Place]] = defaultdict(list)
     for line, cell, place, is_extra in _named_files(table, read):
@@ -46,7 +47,21 @@ def read_cohort_table(table: Location) -> dict[str, Place]:
             )
         lines[path] = line
     # Such a column may only refer to a file: to another visit's CT, or to an atlas that is nobody's.
-    return {path: named[0] for path, named in extras.items() if len({one.patient for one in named}) == 1} | places
+    owned = {path: named[0] for path, named in extras.items() if len({one.patient for one in named}) == 1}
+    return root, owned | places
+
+
+def _root(table: Location, read: Table) -> Location:
+    """The table's own folder, unless it names another."""
+    at = read.columns.index(ROOT_COLUMN) if ROOT_COLUMN in read.columns else None
+    lines = {cells[at]: line for line, cells in reversed(read.rows) if at is not None and cells[at]}
+    if len(lines) > 1:
+        first, second, *_ = sorted(lines.values())
+        raise PetveilError(f"{table}, lines {first} and {second}: {ROOT_COLUMN} must be the same on every row")
+    if not lines:
+        return table.parent
+    (folder,) = lines
+    return locate(folder) if "://" in folder or Path(folder).is_absolute() else table.parent / folder
 
 
 def columns_for(columns: list[str], *roles: str) -> list[int]:
@@ -134,7 +149,10 @@ def _relative(cell: str, root: Location, where: str) -> str:
         raise PetveilError(f"{where}: the path holds a zero byte")
     path = cell.replace("\\", "/").removeprefix(f"{str(root).rstrip('/')}/")
     if "://" in path:
-        raise PetveilError(f"{where}: {cell} lies outside the manifest's folder; move the manifest above it")
+        raise PetveilError(
+            f"{where}: {cell} lies outside the manifest's folder; move the manifest above it, "
+            f"or name the cohort's folder in a column {ROOT_COLUMN}"
+        )
     if isinstance(root, Path):
         # `link/..` is not the folder above `link`, so only the harmless steps are tidied.
         return Path(path).as_posix()

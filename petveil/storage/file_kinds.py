@@ -30,6 +30,8 @@ _CAUSES = {
     "zip tar tgz 7z rar bz2 xz zst iso": "an archive; unpack it",
 }
 CAUSES = {f".{ending}": f"it is {cause}" for endings, cause in _CAUSES.items() for ending in endings.split()}
+#: These need an answer in an audit, but are nobody's scan.
+_NO_SCANS = tuple(f"it is {kind}" for kind in ("a picture", "a film", "a document", "a surface mesh", "an archive"))
 _TEXT = re.compile(
     r".*\.(json|jsonl|[ct]sv|xls[xmb]?|ods|txt|md|rst|log|ya?ml|toml|ini|cfg|xml|bvals?|bvecs?|py|sh|r|m|cff|bib|tfm"
     r"|lta|md5|sha256|tcia)(\.gz)?|readme|licen[cs]e|changes|authors|notice|makefile|(md5|sha256)sums"
@@ -53,6 +55,11 @@ def stem_of(path: str) -> str:
 
 def holds_no_image(name: str) -> bool:
     return bool(_TEXT.fullmatch(name))
+
+
+def is_stray(cause: str | None) -> bool:
+    """Whether a file that is unreadable for this cause is not known to hold a scan."""
+    return cause is not None and (cause == UNKNOWN or cause.startswith(_NO_SCANS))
 
 
 def why_unreadable(ending: str) -> str | None:

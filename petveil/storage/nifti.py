@@ -25,6 +25,8 @@ COARSEST_MM = 20
 LARGEST_EXTENSIONS = 64 << 20
 DEFLATE_AT_BEST = 1032
 FREE_TEXT = ("descrip", "aux_file", "db_name", "intent_name", "data_type", "unused_str")
+QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
+QUATERNION_ROUNDING = 1e-3  # how far rounding to three digits can take a half turn past length 1
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for the unit of length
 
 
@@ -164,12 +166,26 @@ def _read_header(file: IO[bytes]) -> Any:
     raise ScanError("it is not a NIfTI file, whatever its name says")
 
 
+def _mend_geometry(header: Any) -> None:
+    """Undo two slips of converters, in the header itself so that a released copy opens in every reader."""
+    if header["qform_code"] and not header.get_sform()[:3, :3].any():
+        header["sform_code"] = 0
+    length = math.hypot(*(float(header[part]) for part in QUATERNION))
+    if 1 < length < 1 + QUATERNION_ROUNDING and header["qform_code"]:
+        try:
+            header.get_qform_quaternion()
+        except ValueError:
+            for part in QUATERNION:
+                header[part] = float(header[part]) / length
+
+
 def _layout(header: Any) -> Layout:
     try:
         shape, dtype = header.get_data_shape(), header.get_data_dtype()
         slope, intercept = header.get_slope_inter()
         # The standard reads only the sign of pixdim[0]. Readers take a negative voxel size as positive.
         header["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *abs(header["pixdim"][1:4])]
+        _mend_geometry(header)
         affine = header.get_best_affine()
     except (HeaderDataError, KeyError, ValueError) as error:
         raise ScanError(f"its header is damaged: {error!r}") from None

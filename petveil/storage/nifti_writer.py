@@ -14,6 +14,12 @@ KEPT_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z"),
 )
+INTENT_PARAMETERS = ("intent_p1", "intent_p2", "intent_p3")
+#: How many parameters each statistic has, by its intent code. A t-map (3) has one: its degrees of freedom.
+STATISTICS = dict(enumerate((1, 1, 2, 0, 1, 2, 2, 2, 1, 2, 3, 2, 2, 2, 2, 2, 3, 1, 2, 2), start=2))
+LARGEST_PARAMETER = 1e7  # below a date written as a number
+SECONDS = {16: 1e-3, 24: 1e-6}  # by NIfTI's code for the unit of time
+LATEST_START = 3600  # a later first frame may be a time of day, counted from midnight
 # On CT, PET and masks alike, ISA-L's level 2 is as fast as level 1, and its files are the smallest of all four.
 GZIP_LEVEL = 2
 GZIP_WRAPPER = 31
@@ -37,6 +43,10 @@ def _clean_header(source: Any, *, single: bool) -> Any:
     header = nib.Nifti2Header() if source["sizeof_hdr"] == nib.Nifti2Header.sizeof_hdr else nib.Nifti1Header()
     for field in KEPT_FIELDS:
         header[field] = source[field]
+    for field in INTENT_PARAMETERS[: STATISTICS.get(int(source["intent_code"]), 0)]:
+        header[field] = source[field] if abs(source[field]) < LARGEST_PARAMETER else 0
+    if not abs(float(source["toffset"])) * SECONDS.get(int(source["xyzt_units"]) & 0x38, 1) <= LATEST_START:
+        header["toffset"] = 0
     axes = int(header["dim"][0])
     header["dim"][axes + 1 :] = 1
     header["pixdim"][max(axes, 4) + 1 :] = 1

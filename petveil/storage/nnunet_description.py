@@ -4,7 +4,7 @@ from typing import Any
 
 from petveil.storage import vocabulary
 from petveil.storage.file_kinds import split_ending, stem_of
-from petveil.storage.layouts import CHANNEL, channel_names
+from petveil.storage.layouts.nnunet import CHANNEL, channel_names
 from petveil.storage.tables import cell_text
 from petveil.storage.words import claim_of
 

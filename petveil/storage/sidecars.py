@@ -8,20 +8,17 @@ from typing import Any
 from petveil.storage import vocabulary
 from petveil.storage.cohort import read_json
 from petveil.storage.files import Location
+from petveil.storage.times import CLOCK_KEYS, COUNTED, OFFSET_KEYS, Times, study_times
+from petveil.storage.tracers import is_tracer
 from petveil.storage.words import claim_of
 
 Check = Callable[[Any], bool]
-DAY = 86_400
 # Below a date written as a number (19000101) or in seconds since 1970.
 LARGEST_NUMBER = 1e7
 DICOM_MODALITIES = {"CT": "CT", "PET": "PT", "MR": "MR", "label": "SEG"}
-CLOCK_KEYS = ("TimeZero", "AcquisitionTime", "SeriesTime", "RadiopharmaceuticalStartTime")
-SINCE_TIME_ZERO = (
-    *("ScanStart", "InjectionStart", "InjectionEnd", "InfusionStart"),
-    *("FrameTimesStart", "FrameReferenceTime", "ImageDecayCorrectionTime"),
-)
+DEFACED = "Face replaced by petveil (extent: {})"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,3})(\.[0-9]+)?")
-_CLOCK = re.compile(r"([01]?[0-9]|2[0-3]):?([0-5][0-9]):?([0-5][0-9])(\.[0-9]*)?")
+_DEFACED = re.compile(re.escape(DEFACED).replace(r"\{\}", "(skin|face|head)"))
 
 
 def _number(limit: float) -> Check:
@@ -37,7 +34,7 @@ def _one_of(choices: str) -> Check:
 
 
 _GROUPS: dict[str, Check] = {
-    " ".join(SINCE_TIME_ZERO) + " FrameDuration InjectedMass InjectedMassPerWeight InjectedVolume InfusionSpeed Purity "
+    " ".join(OFFSET_KEYS) + " FrameDuration InjectedMass InjectedMassPerWeight InjectedVolume InfusionSpeed Purity "
     "TracerMolecularWeight DecayCorrectionFactor DecayFactor ScatterFraction RadionuclideHalfLife "
     "RadionuclidePositronFraction ReconMethodParameterValues ReconFilterSize ScaleFactor SliceThickness "
     "SpacingBetweenSlices KVP XRayTubeCurrent XRayExposure ExposureTime GantryTilt MagneticFieldStrength EchoTime "
@@ -46,19 +43,26 @@ _GROUPS: dict[str, Check] = {
     "VolumeTiming DelayTime DelayAfterTrigger AcquisitionDuration FrameAcquisitionDuration PixelBandwidth "
     "MultibandAccelerationFactor ParallelReductionFactorInPlane PartialFourier BaseResolution ReconMatrixPE "
     "AcquisitionMatrixPE PhaseEncodingSteps PercentPhaseFOV PercentSampling PostLabelingDelay LabelingDuration "
-    "BolusCutOffDelayTime TotalAcquiredPairs M0Estimate": _number(LARGEST_NUMBER),
+    "BolusCutOffDelayTime TotalAcquiredPairs M0Estimate PharmaceuticalDoseAmount Haematocrit BloodDensity "
+    "PlasmaFreeFraction WithdrawalRate TubingLength DispersionConstant": _number(LARGEST_NUMBER),
+    "PatientWeight BodyWeight": _number(1000),
     "InjectedRadioactivity RadionuclideTotalDose InfusionRadioactivity SpecificRadioactivity MolarActivity "
     "DoseCalibrationFactor PromptRate RandomRate SinglesRate": _number(1e21),
     "ImageDecayCorrected NonlinearGradientCorrection MTState SkullStripped LookLocker BackgroundSuppression "
-    "BolusCutOffFlag VascularCrushing": lambda value: isinstance(value, bool),
+    "BolusCutOffFlag VascularCrushing PlasmaAvail WholeBloodAvail MetaboliteAvail DispersionCorrected "
+    "MetaboliteRecoveryCorrectionApplied": lambda value: isinstance(value, bool),
     "Manufacturer ManufacturersModelName": _made_of(vocabulary.SCANNERS),
-    "TracerName TracerRadionuclide Radiopharmaceutical": _made_of(vocabulary.TRACERS),
+    "TracerName TracerRadionuclide Radiopharmaceutical": lambda value: value == "n/a" or is_tracer(value),
+    "PharmaceuticalName": _made_of(vocabulary.PHARMACEUTICALS),
+    "PharmaceuticalDoseRegimen": _made_of(vocabulary.REGIMENS),
+    "MetaboliteMethod PlasmaFreeFractionMethod": _made_of(vocabulary.BLOOD_METHODS),
+    "AttenuationCorrection AttenuationCorrectionMethod": _made_of(vocabulary.ATTENUATION),
+    "DeidentificationMethod": lambda value: isinstance(value, str) and bool(_DEFACED.fullmatch(value)),
     "Units InjectedRadioactivityUnits InjectedMassUnits InjectedMassPerWeightUnits SpecificRadioactivityUnits "
-    "MolarActivityUnits InfusionSpeedUnits TracerMolecularWeightUnits ReconMethodParameterUnits": _made_of(
-        vocabulary.UNITS
-    ),
+    "MolarActivityUnits InfusionSpeedUnits TracerMolecularWeightUnits ReconMethodParameterUnits "
+    "PharmaceuticalDoseUnits InjectedVolumeUnits InfusionRadioactivityUnits": _made_of(vocabulary.UNITS),
     "ModeOfAdministration AcquisitionMode ReconMethodName ReconMethodParameterLabels ReconFilterType DecayCorrection "
-    "AttenuationCorrection AttenuationCorrectionMethod ReconstructionMethod ConvolutionKernel ScanningSequence "
+    "ReconstructionMethod ConvolutionKernel ScanningSequence "
     "SequenceVariant ScanOptions PulseSequenceType BolusCutOffTechnique": _made_of(vocabulary.METHODS),
     "BodyPart BodyPartExamined": _made_of(vocabulary.ANATOMY),
     "ImageType": _made_of(vocabulary.IMAGE_TYPES),
@@ -79,16 +83,28 @@ NEUTRAL_WHEN_REFUSED = frozenset(
         *("InjectedRadioactivityUnits", "InjectedMass", "InjectedMassUnits", "InfusionSpeedUnits"),
         *("SpecificRadioactivity", "SpecificRadioactivityUnits", "ModeOfAdministration", "AttenuationCorrection"),
         *("ReconMethodName", "ReconMethodParameterLabels", "ReconMethodParameterUnits", "ReconFilterType"),
-        *("PulseSequenceType", "BolusCutOffTechnique", "SpatialReference", "Resolution", "Density"),
+        *("PulseSequenceType", "BolusCutOffTechnique", "SpatialReference", "Resolution", "Density", "MetaboliteMethod"),
     }
 )
 
 
 def scrub(content: dict[str, Any]) -> dict[str, Any]:
-    """The allowed keys whose values pass their checks, with times of day counted from the earliest."""
-    clean = _relative_clocks(content)
-    allowed = {key: _as_numbers(value) for key, value in content.items() if key in ALLOWED}
-    for key, value in _since_first_event(allowed).items():
+    """The allowed keys whose values pass their checks, with times counted from the first event."""
+    return scrub_study([content])[0][0]
+
+
+def scrub_study(contents: list[dict[str, Any]]) -> list[tuple[dict[str, Any], float]]:
+    """Scrub one study's sidecars, keeping the gaps between them. Each comes with the seconds taken from its offsets."""
+    read = [{key: _as_numbers(value) for key, value in content.items()} for content in contents]
+    return [(_allowed(content, times), times.shift) for content, times in zip(read, study_times(read), strict=True)]
+
+
+def _allowed(content: dict[str, Any], times: Times) -> dict[str, Any]:
+    clean = {key: value for key, value in times.keys.items() if key in CLOCK_KEYS or key in COUNTED}
+    untimed = {key: value for key, value in content.items() if key not in OFFSET_KEYS}
+    for key, value in (untimed | times.keys).items():
+        if key not in ALLOWED:
+            continue
         check = ALLOWED[key]
         if all(map(check, value)) if isinstance(value, list) else check(value):
             clean[key] = value
@@ -100,7 +116,7 @@ def scrub(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def hidden_keys(sidecar: Location) -> list[str]:
-    """The keys that scrubbing would drop or change. Those with no standard name are only counted."""
+    """What scrubbing would drop or change, in words for a report. Only standard keys are named."""
     content = read_json(sidecar)
     if not isinstance(content, dict):
         return ["a sidecar that is not a JSON object"]
@@ -109,8 +125,8 @@ def hidden_keys(sidecar: Location) -> list[str]:
     named = sorted(
         key for key in hidden if key in ALLOWED or key in CLOCK_KEYS or vocabulary.NAMEABLE_KEYS.fullmatch(key)
     )
-    rest = len(hidden) - len(named)
-    return [*named, f"{rest} other key{'s' * (rest > 1)}"] if rest else named
+    unnamed = ["sidecar keys with no standard name"] if len(hidden) > len(named) else []
+    return [*(f"sidecar key {key}" for key in named), *unnamed]
 
 
 def _as_numbers(value: Any) -> Any:
@@ -120,28 +136,3 @@ def _as_numbers(value: Any) -> Any:
         return json.loads(item) if isinstance(item, str) and _NUMBER.fullmatch(item) else item
 
     return list(map(convert, value)) if isinstance(value, list) else convert(value)
-
-
-def _relative_clocks(content: dict[str, Any]) -> dict[str, Any]:
-    """The gap from injection to scan is what SUV needs; the hour helps to find the patient in a timetable."""
-    read = {key: _CLOCK.fullmatch(str(content[key])) for key in CLOCK_KEYS if key in content}
-    seconds = {key: int(at[1]) * 3600 + int(at[2]) * 60 + int(at[3]) for key, at in read.items() if at}
-    # The earliest is the one that the others follow most closely, which also holds across midnight.
-    origin = min(seconds.values(), key=lambda start: max((at - start) % DAY for at in seconds.values()), default=0)
-    gaps = {key: (seconds.get(key, origin) - origin) % DAY for key in read if key in seconds or key == "TimeZero"}
-    return {key: f"{gap // 3600:02}:{gap // 60 % 60:02}:{gap % 60:02}" for key, gap in gaps.items()}
-
-
-def _since_first_event(content: dict[str, Any]) -> dict[str, Any]:
-    """Where time zero is over an hour before injection and scan, their offsets are times of day in disguise."""
-    is_time = _number(1e12)
-    starts: list[Any] = [content.get(key) for key in ("ScanStart", "InjectionStart")]
-    if not all(is_time(start) and start != "n/a" and start > 3600 for start in starts):
-        return content
-    origin = min(starts)
-
-    def shift(value: Any) -> Any:
-        return round(value - origin, 6) if is_time(value) and value != "n/a" else value
-
-    times = {key: content[key] for key in SINCE_TIME_ZERO if key in content}
-    return content | {key: list(map(shift, at)) if isinstance(at, list) else shift(at) for key, at in times.items()}

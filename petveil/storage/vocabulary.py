@@ -7,12 +7,6 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.lower().split())
 
 
-TRACERS = _words(
-    "fdg ffdg fluorodeoxyglucose fludeoxyglucose psma dcfpyl rhpsma dotatate dotatoc dotanoc fapi fet flt fmiso "
-    "fdopa naf fes fluciclovine choline methionine acetate ammonia water pib florbetapir florbetaben flutemetamol "
-    "flortaucipir raclopride fallypride flumazenil dasb ucb j av mk pbr cimbi way f c n o h ga cu zr rb i y fluorine "
-    "carbon nitrogen oxygen gallium copper zirconium rubidium iodine yttrium"
-)
 SCANNERS = _words(
     "siemens healthineers healthcare ge general electric medical systems philips canon toshiba united imaging uih cti "
     "cps bruker mediso hitachi fujifilm biograph mct mmr vision quadra horizon truepoint flow edge trinion hrrt ecat "
@@ -30,9 +24,39 @@ METHODS = _words(
     "start admin model single scatter simulation dlyd sing soft standard bone lung b br f h gr se ir ep rm sk sp mp "
     "ss osp mtc fs pfp gradient spin echo epi mprage spgr flash tse fse q quipss quipssii tips ii"
 )
+ATTENUATION = _words(
+    "none no not ac nac ct ctac ldct mr mri mrac pet based derived measured calculated estimated computed generated "
+    "segmented segmentation transmission emission scan scans image images source sources rod point rotating min minute "
+    "minutes dixon ute zte resolute mlaa atlas template model attenuation correction corrected map maps mu mumap umap "
+    "pseudo pseudoct synthetic deep learning low dose lowdose ultra helical spiral whole body wb bilinear scaling kv "
+    "kvp cs ge ga co cesium caesium germanium mprage t w weighted vibe caipi hires two class tissue with without from "
+    "using by of on the a and for was performed applied acquired before after prior to injection method standard "
+    "vendor default siemens philips hrrt txtv tr s d mm b br f h hd fov soft scatter decay activity brain head bone"
+)
+BLOOD_METHODS = _words(
+    "hplc uplc tlc radio radiohplc column switching reverse reversed phase solid extraction spe high performance "
+    "liquid chromatography thin layer ultrafiltration equilibrium dialysis with and"
+)
+#: Drugs that are given with a tracer, to block or displace it or to prepare the patient.
+PHARMACEUTICALS = _words(
+    "none placebo saline amphetamine dextroamphetamine d methamphetamine methylphenidate cocaine nicotine ketamine "
+    "ketanserin psilocybin lsd citalopram escitalopram sertraline fluoxetine paroxetine pindolol buspirone haloperidol "
+    "risperidone olanzapine clozapine aripiprazole naloxone naltrexone morphine buprenorphine levetiracetam "
+    "brivaracetam flumazenil diazepam lorazepam midazolam propofol isoflurane sevoflurane carbidopa levodopa "
+    "entacapone tariquidar elacridar cyclosporine celecoxib ketoprofen rolipram emapunil xbd adenosine regadenoson "
+    "dipyridamole dobutamine acetazolamide furosemide insulin glucose heparin propranolol caffeine ethanol alcohol "
+    "butylscopolamine octreotide hydrochloride hcl sulfate sulphate tartrate"
+)
+REGIMENS = _words(
+    "single multiple repeated dose doses oral orally iv i v intravenous intravenously subcutaneous intramuscular "
+    "intranasal inhaled bolus infusion constant continuous tablet capsule once twice daily before after during prior "
+    "to the scan injection tracer over for followed by and plus of mg kg ml s min minutes h hour hours day days"
+)
 UNITS = _words(
     "bq kbq mbq gbq ci mci uci nci bqml gml cnts counts ml l cc cm mm g kg mg ug µg μg ng mol mmol umol µmol μmol "
-    "nmol pmol s ms min h hz khz rad t kev hu suv suvbw suvr none arbitrary unitless"
+    "nmol pmol s ms min h hz khz rad t kev hu suv suvbw suvr none arbitrary unitless "
+    "ul µl μl nl dl pg fmol tbq sec seconds minute minutes hr hour "
+    "da kda dalton per percent fraction ratio cps kcps cpm iu m"
 )
 
 #: AutoPET's and nnU-Net's names for their lesion masks, which others use for any segmentation.
@@ -91,6 +115,7 @@ BIDS_SUFFIXES = _words(
     "magnitude1 magnitude2 phase1 phase2 phasediff rb1cor rb1map tb1afi tb1dam tb1epi tb1rfm tb1srge tb1tfl tb1map "
     "mask dseg probseg"
 )
+BLOOD_RECORDINGS = _words("manual autosampler automatic continuous discrete arterial venous plasma wholeblood")
 BIDS_INDEXES = _words("run echo flip inv chunk split")
 BIDS_ENTITIES = BIDS_INDEXES | _words(
     "task acq ce trc rec dir mod mt part proc space res den label desc hemi seg atlas"
@@ -98,7 +123,9 @@ BIDS_ENTITIES = BIDS_INDEXES | _words(
 BIDS_LABELS = _words(
     "rest ap pa lr rl is si on off mag phase real imag l r ac nac acdyn acstat nacdyn nacstat preproc gm wm csf "
     "highres lowres orig individual scanner talairach mni305 mni152lin mni152nlin6asym mni152nlin6sym "
-    "mni152nlin2009asym mni152nlin2009aasym mni152nlin2009casym mni152nlin2009csym 18ffdg"
+    "mni152nlin2009asym mni152nlin2009aasym mni152nlin2009casym mni152nlin2009csym static "
+    "dynamic wb petct petmr osem psf tof soft contrast axial res resampled reg registered coreg aligned crop cropped "
+    "original raw normalized defaced bqml"
 )
 
 # Standard keys that never leave, and whose names give nothing away. A key of any other name may itself be a secret.
@@ -116,12 +143,12 @@ NAMEABLE_KEYS = re.compile(
 )
 
 _RUNS = re.compile(r"[^\W\d_]+|[0-9]+")
-_PLAIN = re.compile(r"[A-Za-z0-9µμ \-_/\\+.,()\[\]^*]{1,80}")
+_PLAIN = re.compile(r"[A-Za-z0-9µμ \-_/\\+.,()\[\]^*%]{1,160}")
 
 
 def is_made_of(text: object, words: frozenset[str]) -> bool:
     """Whether text holds only these words, and too few digits for a date or a record number."""
-    if text == "n/a":
+    if text in ("n/a", "%"):
         return True
     if not isinstance(text, str) or not _PLAIN.fullmatch(text):
         return False

@@ -23,15 +23,17 @@ NEUTRAL = re.compile(
     r"petct|petmri?|res|resampled|reg|registered|coreg|aligned|crop|cropped|orig|original|raw|normalized|hu|bqml"
     r"|ac|nac|fdg|psma|wb|wholebody|static|dynamic|osem|psf|tof|soft|bone|contrast|axial|[34]d|\d\d?mm|b\d\df|nii"
     r"|nifti|niftis|image|images|img|imgs|imaging|volume|volumes|vol|scan|scans|data|dataset|defaced|anat"
-    rf"|dicom|images(t[rs]|val?)|{PART.pattern}"
+    rf"|mumap|dicom|images(t[rs]|val?)|{PART.pattern}"
 )
+# Words above that are also people's names. All but the first two are taken for one only when written like one.
+NAME_LIKE = re.compile(r"(?i:hu|anat)|Reg|Res|Raw|Soft|Bone|Crop|Vol|Nii|Roi|Sul|Bold|Flair")
 # Folders that hold many patients.
 GROUP = re.compile(
     r"(site|cent(er|re)|hospital|batch|fold|group|cohort|split|scanner)([\W_].*|\d*|[a-z])|task[\W_]?\d+"
     r"|train(ing)?|test(ing)?|val|valid(ation)?|patients|subjects|cases|controls|derivatives|sourcedata|export|(19|20)\d\d",
     re.IGNORECASE,
 )
-PATIENT = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|petct)[\W_]?\d.*|sub-.+", re.IGNORECASE)
+PATIENT = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|mrn|petct)[\W_]?\d.*|sub-.+", re.IGNORECASE)
 STUDY = re.compile(
     r"(?<![^\W_])(base[-_]?line|follow[-_]?up\d*|(pre|post|interim|retest|fu|bl)\d*|ses-[^\W_]+|t\d"
     r"|(ses|session|study|visit|exam|scan|tp|timepoint|week|month|day)[\W_]?\d+"
@@ -41,11 +43,14 @@ STUDY = re.compile(
 _BOTH = re.compile(r"(?<![a-z])pet[-_ +]?(ct|mri?)(?![a-z])", re.IGNORECASE)
 _SEPARATORS = re.compile(r"([\W_]+)")
 _STRUCTURE = "|".join(ORGANS | LESIONS)
-_STRUCTURES = re.compile(
-    rf"(?:^|[\W_]+)((?:(?:{'|'.join(QUALIFIERS)})[-_ ])*(?:{_STRUCTURE})"
-    rf"(?:[-_ ](?:{_STRUCTURE}|{'|'.join(QUALIFIERS)}))*(?:[-_ ][ctls]?[1-9]\d?)?)$",
-    re.IGNORECASE,
-)
+_STRUCTURES = {
+    sided: re.compile(
+        rf"(?:^|[\W_]+)((?:(?:{'|'.join(QUALIFIERS)})[-_ ])*(?:{_STRUCTURE})"
+        rf"(?:[-_ ](?:{_STRUCTURE}|{'|'.join(QUALIFIERS)}{sides}))*(?:[-_ ][ctls]?[1-9]\d?)?)$",
+        re.IGNORECASE,
+    )
+    for sided, sides in ((False, ""), (True, "|[lr]t?"))
+}
 _GLUED = re.compile(r"(^(?:ct|pet|suv|mri?|seg|mask|label)(?=\d)|(?<=\d)(?:ct|pet|suv|mri?|seg|mask)$)", re.IGNORECASE)
 
 
@@ -66,7 +71,8 @@ def read_name(name: str, *, whole: bool = False) -> Name:
         for at in range(0, len(split), 2)
         for index, word in enumerate(_unglue(split[at]))
     ]
-    lowered = [word.lower() for word, _ in words]
+    spelt = [word for word, _ in words]
+    lowered = ["" if _is_part_of_a_name(spelt, at) else word.lower() for at, word in enumerate(spelt)]
     claims = {CLAIMS[word] for word in lowered if word in CLAIMS}
     weak = None
     if not claims - {"label"}:
@@ -94,15 +100,42 @@ def claim_of(text: object) -> str | None:
 
 
 @lru_cache(maxsize=1 << 16)
-def split_structure(text: str) -> tuple[str, str]:
-    """`anna_rib_left_3` gives `anna` and `rib_left_3`. The second is empty if the text ends in no structure."""
-    found = _STRUCTURES.search(text)
+def split_structure(text: str, *, sided: bool = False) -> tuple[str, str]:
+    """`anna_rib_left_3` gives `anna` and `rib_left_3`. The second is empty if the text ends in no structure.
+
+    `sided` also reads the L and R of radiotherapy's names, such as `Parotid_L`.
+    """
+    found = _STRUCTURES[sided].search(text)
     return (text[: found.start()], found[1]) if found else (text, "")
 
 
 def words_of(text: str) -> list[str]:
     """The runs of letters, in lower case. A hexadecimal id has none, though it may spell `face`."""
     return re.findall(r"[a-z]+", re.sub(r"(?=[a-f]*\d)[0-9a-f]{10,}", " ", text.lower()))
+
+
+def tokens_of(text: str) -> list[str]:
+    """The runs of letters and digits, as they are spelt."""
+    return re.findall(r"[^\W_]+", text)
+
+
+def looks_like_a_name(word: str) -> bool:
+    """Abbreviations are written `PET` or `pet`. A short word written as `Sul` is may be a person."""
+    return bool(re.fullmatch(r"[A-Z][a-z]{1,4}", word))
+
+
+def _is_part_of_a_name(words: list[str], at: int) -> bool:
+    """`Hu` is in `Hu_Wei_pet`, where it touches a name; not in `anna_ct_hu` or `p01_hu`."""
+    if not NAME_LIKE.fullmatch(words[at]):
+        return False
+    others = [word.lower() for word in words[:at] + words[at + 1 :]]
+    if words[at].lower() in CLAIMS and CLAIMS.keys().isdisjoint(others):
+        return False
+    return any(
+        NAME_LIKE.fullmatch(word)
+        or (word.isalpha() and not _describes(word.lower()) and word.lower() not in WEAK_CLAIMS)
+        for word in words[max(at - 1, 0) : at] + words[at + 1 : at + 2]
+    )
 
 
 @lru_cache(maxsize=1 << 16)

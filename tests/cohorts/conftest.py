@@ -24,11 +24,12 @@ def make():
 def release(make):
     """Copy a cohort's readable scans to their released paths, with their companions."""
 
-    def copy(where, out, key=b"k" * 32, withhold=()):
+    def copy(where, out, key=b"k" * 32, withhold=(), defaced=False):
         cohort = find_cohort(where)
         paths = released_paths(cohort, key)
         scans = [scan for scan in cohort.scans if not scan.unreadable and scan.path not in withhold]
-        extra = companions(cohort, {scan.id: paths[scan.id] for scan in scans}, key)
+        written = {scan.id: paths[scan.id] for scan in scans}
+        extra = companions(cohort, written, key, defaced=written if defaced else ())
         make(out, {paths[scan.id]: (cohort.root / scan.path).read_bytes() for scan in scans} | extra.files)
         return {scan: paths[scan.id] for scan in scans}, extra
 

@@ -99,9 +99,38 @@ CASES = {
         labelsTr/Anna-001 | Anna-001 | | label
         imagesTs/Bob-002__PT | Bob-002 | | PET"""),
     "hecktor 2025": ("folder", {}, """
-        all/training/Task 1/CHUM-001/CHUM-001__CT | all/training/Task 1/CHUM-001 | | CT
-        all/training/Task 1/CHUM-001/CHUM-001__PT | all/training/Task 1/CHUM-001 | | PET
-        all/training/Task 2/MDA-002/MDA-002__PT | all/training/Task 2/MDA-002 | | PET"""),
+        all/training/Task 1/CHUM-001/CHUM-001__CT | all/training/CHUM-001 | | CT
+        all/training/Task 1/CHUM-001/CHUM-001__PT | all/training/CHUM-001 | | PET
+        all/training/Task 2/MDA-002/MDA-002__PT | all/training/MDA-002 | | PET
+        all/training/Task 3/CHUM-001/CHUM-001__PT | all/training/CHUM-001 | | PET
+        all/training/Task 1/case_1/ct | all/training/Task 1/case_1 | | CT
+        all/training/Task 2/case_1/ct | all/training/Task 2/case_1 | | CT"""),
+    "hecktor in two data sets": ("nnU-Net", {}, """
+        Task01_a/imagesTr/CHUM-001__PT | CHUM-001 | | PET
+        Task02_b/imagesTr/CHUM-001__PT | CHUM-001 | | PET"""),
+    "dcm2niix with protocols": ("folder", {}, """
+        MRN1/MRN1_NECK_20030102101112_6 | MRN1 | 20030102101112 |
+        MRN1/MRN1_Thorax_20030506101112_3 | MRN1 | 20030506101112 |
+        Anna/Anna_NECK_20030102101112_6 | Anna | 20030102101112 |
+        Anna/Anna_Thorax_20030506101112_3 | Anna | 20030506101112 |
+        4711471_NECK_20030102101113_6 | 4711471 | 20030102101113 |
+        4711471_Thorax_20030506101113_3 | 4711471 | 20030506101113 |"""),
+    "names that are words": ("folder", {}, """
+        Hu/pet | Hu | | PET
+        Anat/ct_res | Anat | | CT
+        Anat/pet | Anat | | PET
+        Val/pet | Val | | PET
+        Bone/baseline/pet | Bone | baseline | PET
+        Hu_Wei_pet | Hu_Wei | | PET
+        Wei_Anat_pet | Wei_Anat | | PET
+        Wei_ct_hu | Wei | | CT
+        Roi_Cohen_pet | Roi_Cohen | | PET
+        Reg_pet | Reg | | PET
+        Anna/anat/t1w | Anna | | MR
+        Anna/pet | Anna | | PET"""),
+    "names that are words, unpacked": ("folder", {}, """
+        upload/Hu/pet | upload/Hu | | PET
+        upload/Anat/pet | upload/Anat | | PET"""),
     "validation set": ("nnU-Net", CHANNELS, """
         imagesVa/Anna_0000 | Anna | | PET
         labelsVa/Anna | Anna | | label"""),
@@ -227,12 +256,16 @@ def test_masks_that_claim_nothing_or_cannot_be_read_are_of_their_scans_patient(t
     ("path", "name"),
     [
         ("p1/segmentations/rib_left_1", "rib_left_1"),
-        ("p1/p1_mandible_mask", "X_mandible_mask"),
-        ("p1/Anna_Colon_mask", "X_mask"),
-        ("p1/Colon_ct", "X_ct"),
+        ("p1/p1_mandible_mask", "mask_mandible_X"),
+        ("p1/Anna_Colon_mask", "mask_X"),
+        ("p1/Colon_ct", "ct_X"),
+        ("p1/Parotid_L", "Parotid_L"),
+        ("p1/p1_Parotid_L", "Parotid_L_X"),
+        ("p1/mumap", "mumap"),
+        ("p1/late PSMA-1007 PET NAC", "pet_psma1007_nac_X"),
         ("p1/liver_4711", "X"),
-        ("Colon/Colon_mask", "X_mask"),
-        ("Lung/Lung_mask", "X_mask"),
+        ("Colon/Colon_mask", "mask_X"),
+        ("Lung/Lung_mask", "mask_X"),
     ],
 )
 def test_a_mask_keeps_its_structures_name_but_never_a_patients(tmp_path, make, release, path, name):

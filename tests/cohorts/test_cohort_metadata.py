@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petveil.storage.sidecars import ALLOWED, CLOCK_KEYS, hidden_keys, scrub
+from petveil.storage.sidecars import ALLOWED, hidden_keys, scrub
+from petveil.storage.times import CLOCK_KEYS
 
 PET = {
     "Manufacturer": "Siemens", "ManufacturersModelName": "Biograph128_mCT", "Units": "Bq/mL", "TracerName": "FDG",
@@ -22,6 +23,7 @@ PET = {
     "ReconMethodParameterValues": [21, 2], "ReconFilterType": "Gaussian", "ReconFilterSize": 2,
     "AttenuationCorrection": "CT-based",
 }  # fmt: skip
+BLOOD = {"PlasmaAvail": True, "WholeBloodAvail": False, "MetaboliteAvail": False, "DispersionCorrected": False}
 
 
 def test_an_ordinary_sidecar_is_kept_whole(tmp_path, make):
@@ -59,7 +61,10 @@ def test_times_of_day_become_gaps():
 def test_the_audit_quotes_no_value_and_no_strange_key(tmp_path, make):
     content = PET | {"PatientName": "Anna", "TracerName": "Anna", "TimeZero": "10:11:12", "Anna": 1, "Bob": 2}
     make(tmp_path, {"a.json": content, "b.json": "Anna"})
-    assert hidden_keys(tmp_path / "a.json") == ["PatientName", "TimeZero", "TracerName", "2 other keys"]
+    assert hidden_keys(tmp_path / "a.json") == [
+        *(f"sidecar key {key}" for key in ("PatientName", "TimeZero", "TracerName")),
+        "sidecar keys with no standard name",
+    ]
     assert hidden_keys(tmp_path / "b.json") == ["a sidecar that is not a JSON object"]
 
 
@@ -88,6 +93,11 @@ def bids(tmp_path, make):
             at("pet", "rec-Anna_pet.nii.gz"): volume(1),
             at("pet", "rec-Anna_pet.json"): texts,
             at("pet", "pet.nii.gz"): volume(1),
+            at("pet", "recording-Anna_blood.tsv"): "time\tplasma_radioactivity\tAnna\n0\t0\tAnna\n30\t4.5\tn/a\n",
+            at("pet", "recording-Anna_blood.json"): BLOOD | {"Anna": {"Description": "Anna"}},
+            "sub-Anna/sub-Anna_sessions.tsv": "session_id\tacq_time\nses-Anna\t2003-01-02T10:11:12\n"
+            "ses-b\t2002-01-02T10:11:12\n",
+            "sub-Anna/ses-b/pet/sub-Anna_ses-b_trc-CIMBI36_pet.nii.gz": volume(1),
             at("ct", "ct.nii.gz"): volume(),
             at("anat", "T1w.nii.gz"): volume(),
             at("anat", "T1w.json"): mr,
@@ -123,10 +133,49 @@ def test_bids_companions(bids, tmp_path, release):
     assert intended == [f"bids::{new['task-Anna_bold.nii.gz']}.nii.gz"]
 
 
+def test_blood_sessions_and_defacing_are_described_and_survive_a_rebuild(bids, tmp_path, release):
+    paths, extra = release(bids, tmp_path / "out", defaced=True)
+    files = {path.rpartition("_")[2]: content for path, content in extra.files.items()}
+    assert files["blood.tsv"] == b"time\tplasma_radioactivity\n0\t0\n30\t4.5\n"
+    assert json.loads(files["blood.json"]) == BLOOD
+    (first,) = (path for path in paths.values() if "_trc-CIMBI36_pet" in path)
+    _, one, two = (line.split("\t") for line in files["sessions.tsv"].decode().splitlines())
+    assert (one, two[1:]) == ([first.split("/")[1], "1900-01-01T00:00:00", "1"], ["1901-01-01T00:00:00", "2"])
+    method = json.loads(extra.files[first.replace(".nii.gz", ".json")])["DeidentificationMethod"]
+    assert method == ["Face replaced by petveil (extent: face)"]
+    assert release(tmp_path / "out", tmp_path / "again", key=None)[1].files == extra.files
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [
+        ("TracerName", ["[18F]PSMA-1007", "[18F]MK-6240", "PK11195", "[11C](R)-PK11195", "68Ga-DOTA-TATE", "[15O]H2O"]),
+        ("TracerName", ["[11C]WAY-100635", "CIMBI-36", "UCB-J", "18F-AV-1451", "Water", "[18F]FE-PE2I"]),
+        ("Radiopharmaceutical", ["FDG -- fluorodeoxyglucose", "Fluorodeoxyglucose F^18^"]),
+        ("TracerRadionuclide", ["C11", "^18^Fluorine", "Ga-68"]),
+        ("AttenuationCorrection", ["[137Cs]transmission scan-based", "MR-based (pseudo-CT)", "measured,AC_CT"]),
+        ("InfusionSpeedUnits", ["uL/s", "mL/min"]),
+        ("PharmaceuticalName", ["ketanserin", "d-amphetamine"]),
+        ("PharmaceuticalDoseAmount", [0.5]),
+        ("PharmaceuticalDoseUnits", ["mg/kg"]),
+        ("PharmaceuticalDoseRegimen", ["single oral dose"]),
+        ("PatientWeight", [71.5]),
+    ],
+)
+def test_what_science_needs_is_kept(key, values):
+    assert [scrub({key: value}).get(key) for value in values] == values
+
+
+@pytest.mark.parametrize("text", ["Cohen", "FDG Cohen", "Way", "J C", "[18F]Hu", "MK 4711471", "FDG 1965", "Logan"])
+def test_free_text_is_no_tracer_drug_or_correction(text):
+    keys = ("TracerName", "PharmaceuticalName", "AttenuationCorrection", "DeidentificationMethod")
+    assert set(scrub(dict.fromkeys(keys, text)).values()) == {"n/a"}
+
+
 def test_a_valid_bids_cohort_stays_valid(bids, tmp_path, release):
     validator = pytest.importorskip("bids_validator_deno")
     deno = pytest.importorskip("deno").find_deno_bin()
-    release(bids, tmp_path / "out")
+    release(bids, tmp_path / "out", defaced=True)
     # Run without the permission to use the network, which the validator's own launcher grants.
     command = [
         deno,

@@ -66,6 +66,34 @@ def test_slabs_must_fit_the_header(slab):
         write_clean(io.BytesIO(), nib.Nifti1Image(np.zeros((2, 2, 2), "f4"), None).header, [slab], name="a.nii")
 
 
+def copy_of(tmp_path, **fields):
+    header = nib.Nifti1Image(np.zeros((2, 2, 2), "f4"), np.diag([2, 3, 4, 1])).header
+    header.set_qform(np.diag([2, 3, 4, 1]), 1)
+    for field, value in (fields | {"vox_offset": 352}).items():
+        header[field] = value
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4 + 32))
+    with open_nifti((tmp_path / "a.nii",)) as scan, (tmp_path / "b.nii").open("wb") as file:
+        write_clean(file, scan.header, (slab for *_, slab in scan.slabs()), name="b.nii")
+    return nib.load(tmp_path / "b.nii")
+
+
+def test_a_zero_sform_gives_way_to_the_qform(tmp_path):
+    assert np.allclose(copy_of(tmp_path, srow_x=0, srow_y=0, srow_z=0).affine, np.diag([2, 3, 4, 1]))
+
+
+@pytest.mark.parametrize("part", [0.707107, 0.70711, 0.7072])
+def test_a_rounded_quaternion_is_read(tmp_path, part):
+    affine = copy_of(tmp_path, sform_code=0, quatern_c=part, quatern_d=part).affine
+    assert np.allclose(affine[:3, :3], [[-2, 0, 0], [0, 0, 4], [0, 3, 0]], atol=1e-2)
+
+
+def test_only_a_statistics_parameters_are_kept_and_no_time_of_day(tmp_path):
+    header = copy_of(tmp_path, intent_code=3, intent_p1=24, intent_p2=1965, toffset=30).header
+    assert (header["intent_p1"], header["intent_p2"], header["toffset"]) == (24, 0, 30)
+    header = copy_of(tmp_path, intent_p1=1965, toffset=39600).header
+    assert (header["intent_p1"], header["toffset"]) == (0, 0)
+
+
 def test_verify_names_every_difference(tmp_path, make):
     files = {f"p/{name}": name.encode() for name in "abcd"}
     cohort = make(tmp_path / "cohort", files)

@@ -8,22 +8,22 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from petveil.storage.file_kinds import stem_of
-from petveil.storage.words import GROUP, PART, PATIENT, STUDY, read_name, split_structure
+from petveil.storage.layouts.base import Place
+from petveil.storage.words import GROUP, NAME_LIKE, PART, PATIENT, STUDY, read_name, split_structure
 
 PSEUDONYMS = re.compile(r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])(study[0-9a-f]{8})(?![^\W_]))?")
-PATIENT_PREFIX = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon)[\W_]?\d+")
+PATIENT_PREFIX = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|mrn)[\W_]?\d+")
+#: A record number at the start of a name.
+RECORD = re.compile(rf"({PATIENT_PREFIX.pattern}|[a-z]*(?!(19|20)\d{{6}}_)\d{{5,}})(?=_)", re.IGNORECASE)
+#: A challenge files one patient under each task that uses them.
+UNDER_TASK = re.compile(r"(.*/|)[^/]*(?<![a-z])task[\W_]?\d+[^/]*/((?:.*/)?([^/]+))", re.IGNORECASE)
 #: The Cancer Imaging Archive names a study's folder by its date, its description and the end of its UID.
 TCIA_STUDY = re.compile(r"/(\d\d-\d\d-\d{4}-[^/]*-\d{5})/")
 #: dcm2niix's default name: the input's folder and the protocol, the study's time, and the series' number.
 DCM2NIIX = re.compile(r"(.*)_((?:18|19|20)\d{12})_(\d+)")
 
 
-class Place(NamedTuple):
-    layout: str
-    patient: str
-    study: str
-    claimed: str | None
-    structures: tuple[str, ...] = ()
+Folders = tuple[str, ...]
 
 
 class _File(NamedTuple):
@@ -62,38 +62,86 @@ def claim_by_path(path: str) -> str | None:
 
 def place_loose_files(paths: list[str], root_name: str) -> dict[str, Place]:
     places = {}
-    by_folders = defaultdict(list)
+    by_folders: dict[Folders, list[_File]] = defaultdict(list)
     for path in paths:
         claimed = claim_by_path(path)
         if found := PSEUDONYMS.search(path):
             places[path] = Place("folder", found[1], found[2] or "", claimed)
         elif (found := TCIA_STUDY.search(path)) and (above := _read_folders(path[: found.start()])[0]):
-            places[path] = Place("folder", _join(*above), _join(*_read_folders(found[1])[0]), claimed)
+            places[path] = Place("folder", _join(*above), _join(*_read_folders(found[1])[0]), claimed, guessed=True)
         else:
             folders = _read_folders(path.rpartition("/")[0])[0]
             by_folders[folders].append(_File(path, read_name(stem_of(path)).identity, claimed))
 
+    by_folders = _with_name_like_words(by_folders)
     wrappers = len(posixpath.commonprefix(list(by_folders)))
     spellings: dict[str, str] = {}
     for folders, files in by_folders.items():
         owner, visit, sure = _split_folders(folders, wrappers)
-        joined = list(
-            _masks_with_scans(_series_by_study(files, is_owned=sure is not None), owner if sure is not None else None)
-        )
+        own = None if sure is None else owner
+        joined = list(_masks_with_scans(_series_by_study(files, own), own))
         for path, patient, study, claimed in _share_out(joined, owner, visit, sure):
-            patient, study = (spellings.setdefault(text.casefold(), text) for text in (patient or root_name, study))
-            places[path] = Place("folder", patient, study, claimed)
+            names = _across_tasks(patient) or root_name, study
+            patient, study = (spellings.setdefault(text.casefold(), text) for text in names)
+            places[path] = Place("folder", patient, study, claimed, guessed=True)
     return places
 
 
-def _series_by_study(files: list[_File], *, is_owned: bool) -> list[_File]:
+def _across_tasks(patient: str) -> str:
+    """`Task 1/CHUM-001` is `CHUM-001`. A bare `001` or `case_001` is not, since each task may count from 1."""
+    if not (found := UNDER_TASK.fullmatch(patient)):
+        return patient
+    above, below, name = found.groups()
+    is_counter = name.isdecimal() or PATIENT.fullmatch(name) or GROUP.fullmatch(name)
+    is_record = name.lower().startswith("mrn") or re.search(r"[1-9]\d{5}", name)
+    return above + below if is_record or not is_counter else patient
+
+
+def _with_name_like_words(by_folders: dict[Folders, list[_File]]) -> dict[Folders, list[_File]]:
+    """Where nothing else in a path says whose it is, `Hu` and `Anat` are people, not Hounsfield units and anatomy."""
+    common = tuple(posixpath.commonprefix(list(by_folders)))
+    # The folder above every file is itself a patient's if a file in it has no name at all.
+    is_patients = any(map(PATIENT.fullmatch, common)) or any(
+        not file.identity and not any(_name_like(file.path)) for file in by_folders.get(common, ())
+    )
+    regrouped = defaultdict(list)
+    for folders, files in by_folders.items():
+        telling = folders[0 if is_patients else len(common) :]
+        is_nameless = all(GROUP.fullmatch(name) or STUDY.match(name) for name in telling)
+        for file in files:
+            folder, word = _name_like(file.path) if is_nameless else ("", "")
+            if folder and (not file.identity or STUDY.match(file.identity)):
+                above, _, below = f"/{file.path}".partition(f"/{folder}/")
+                own = (*_read_folders(above[1:])[0], folder, *_read_folders(below.rpartition("/")[0])[0])
+                regrouped[own].append(file)
+            elif word and (not file.identity or STUDY.match(file.identity)):
+                regrouped[folders].append(file._replace(identity="_".join(filter(None, [word, file.identity]))))
+            else:
+                regrouped[folders].append(file)
+    return regrouped
+
+
+def _name_like(path: str) -> tuple[str, str]:
+    """The first folder that may be a person's name, and the file's first word if that may be."""
+    folder = next(filter(NAME_LIKE.fullmatch, path.split("/")[:-1]), "")
+    word, *rest = re.split(r"[\W_]+", stem_of(path))
+    return folder, word if NAME_LIKE.fullmatch(word) and (rest or not read_name(word).claim) else ""
+
+
+def _series_by_study(files: list[_File], owner: str | None) -> list[_File]:
     """Give dcm2niix's series of one study one identity: the words that they all begin with, and its time."""
     named, studies = [], defaultdict(list)
+    own = (owner or "").rpartition("/")[2]
     for file in files:
         if found := DCM2NIIX.match(stem_of(file.path)):
             # In a patient's folder, words after the image's kind are the protocol's. Elsewhere they may be a name.
-            pieces = read_name(found[1]).pieces[: 1 if is_owned and not _is_made_up(found[2]) else None]
+            pieces = read_name(found[1]).pieces[: 1 if own and not _is_made_up(found[2]) else None]
             lead = next((tuple(text.split("_")) for text, describes in pieces if not describes), ())
+            # dcm2niix puts the protocol after the name of the folder that it read.
+            if record := RECORD.match(f"{found[1]}_"):
+                lead = (record[0],)
+            if own and f"{found[1]}_".casefold().startswith(f"{own}_".casefold()) and not _is_made_up(found[2]):
+                lead = (own,)
             studies[found[2]].append((file, lead, found[3]))
         else:
             named.append(file)
@@ -123,7 +171,7 @@ def _masks_with_scans(files: list[_File], owner: str | None) -> Iterator[_File]:
             yield file
             continue
         name = read_name(stem_of(file.path), whole=True)
-        guesses = [name.identity, split_structure(file.identity)[0]]
+        guesses = [name.identity, split_structure(file.identity, sided=True)[0]]
         if not _is_telling(file.identity):
             guesses += [name.pieces[0][0]] if file.claimed == "label" and name.pieces else []
             guesses += [""] if is_one_patients else []

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from petveil.storage.file_kinds import stem_of
-from petveil.storage.loose_layout import Place
+from petveil.storage.layouts.base import Place
 from petveil.storage.words import read_name, split_structure
 
 OUTLINES = re.compile(
@@ -40,7 +40,7 @@ def with_their_scans(places: dict[str, Place]) -> dict[str, Place]:
 def _whose_mask(path: str, place: Place) -> Words:
     """The words that are left without those for what it marks; none if nothing says that it is a mask."""
     names = [*path.split("/")[:-1], stem_of(path)]
-    rests = [split_structure(OUTLINES.sub("", _identity(name)).strip("_- "))[0] for name in names]
+    rests = [split_structure(OUTLINES.sub("", _identity(name)).strip("_- "), sided=True)[0] for name in names]
     is_mask = place.claimed == "label" or rests != list(map(_identity, names))
     return _words("/".join(rests)) if is_mask else ()
 
