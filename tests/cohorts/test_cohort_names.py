@@ -125,6 +125,16 @@ def test_a_patient_who_was_split_keeps_both_pseudonyms(tmp_path, make):
     assert lasting_names(find_cohort(tmp_path), names) == names
 
 
+def test_a_correction_joins_patients_but_a_confirmation_moves_nobody(tmp_path, make):
+    earlier = {f"Task {task}/CHUM-001/pet.nii": (f"Task {task}/CHUM-001", "") for task in (1, 3)}
+    earlier |= {"anna/ct.nii": ("anna", ""), "ann/pet.nii": ("ann", ""), "bob/ct.nii": ("bob", "")}
+    write_guessed_manifest(find_cohort(make(tmp_path / "in", list(earlier))), tmp_path)
+    table = tmp_path / guessed_manifest.NAME
+    assert lasting_names(find_cohort(table), earlier) == earlier
+    table.write_bytes(table.read_bytes().replace(b",ann,", b",anna,").replace(b",bob,", b",Robert,"))
+    assert lasting_names(find_cohort(table), earlier) == earlier | {"ann/pet.nii": ("anna", "")}
+
+
 def test_people_who_were_merged_no_longer_share_a_pseudonym(tmp_path, make):
     earlier = dict.fromkeys(["Anat/pet.nii", "Hu/pet.nii"], ("in", "")) | {"Hu_Li_pet.nii": ("Li", "")}
     cohort = find_cohort(make(tmp_path, [*earlier, "Hu_Li_ct.nii", "Li_ct.nii"]))
