@@ -20,7 +20,8 @@ _NAMES = (
     "madam altanserin setoperone mppf fcway carfentanil diprenorphine harmine deprenyl rolipram verapamil "
     "martinostat flubatine feobv fpeb feppa ucbj ucbh synvest1 synvest2 trastuzumab pembrolizumab girentuximab "
     "way100635 mdl100907 sb207145 az10419369 gsk215083 ly2795050 ly2459989 ro948 ro6958948 ro154513 pi2620 t807 gtp1 "
-    "pbb3 pmpbb3 apn1607 ge180 ge179 er176 ps13 mc1 p943 flb457 nnc112 abp688 cumi101 smbt1 fp2286 fap2286"
+    "pbb3 pmpbb3 apn1607 ge180 ge179 er176 ps13 mc1 p943 flb457 nnc112 abp688 cumi101 smbt1 fap2286 "
+    "cimbi pbr"
 )
 #: Makers and targets whose compounds go by a number.
 _FAMILIES = "psma fapi mk pk av pbr cimbi thk dpa gsk jnj azd bms mni nav pf sb sch ucb"

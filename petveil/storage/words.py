@@ -26,7 +26,7 @@ NEUTRAL = re.compile(
     rf"|mumap|dicom|images(t[rs]|val?)|{PART.pattern}"
 )
 # Words above that are also people's names. All but the first two are taken for one only when written like one.
-NAME_LIKE = re.compile(r"(?i:hu|anat)|Reg|Res|Raw|Soft|Bone|Crop|Vol|Nii|Roi|Sul|Bold|Flair")
+NAME_LIKE = re.compile(r"(?i:hu|anat)|Reg|Res|Raw|Soft|Bone|Crop|Vol|Nii|Ac|Nac|Tof|Orig|Gt|Mr|Roi|Sul|Bold|Flair")
 # Folders that hold many patients.
 GROUP = re.compile(
     r"(site|cent(er|re)|hospital|batch|fold|group|cohort|split|scanner)([\W_].*|\d*|[a-z])|task[\W_]?\d+"

@@ -113,6 +113,10 @@ CASES = {
         MRN1/MRN1_Thorax_20030506101112_3 | MRN1 | 20030506101112 |
         Anna/Anna_NECK_20030102101112_6 | Anna | 20030102101112 |
         Anna/Anna_Thorax_20030506101112_3 | Anna | 20030506101112 |
+        A123/A123_NECK_ct | A123 | | CT
+        A123/A123_Thorax_ct | A123 | | CT
+        trial2/trial2_Anna_ct | trial2/trial2_Anna | | CT
+        trial2/trial2_Bob_ct | trial2/trial2_Bob | | CT
         4711471_NECK_20030102101113_6 | 4711471 | 20030102101113 |
         4711471_Thorax_20030506101113_3 | 4711471 | 20030506101113 |"""),
     "names that are words": ("folder", {}, """
@@ -126,6 +130,8 @@ CASES = {
         Wei_ct_hu | Wei | | CT
         Roi_Cohen_pet | Roi_Cohen | | PET
         Reg_pet | Reg | | PET
+        RES/pet | RES | | PET
+        Mr_Smith_pet | Mr_Smith | | PET
         Anna/anat/t1w | Anna | | MR
         Anna/pet | Anna | | PET"""),
     "names that are words, unpacked": ("folder", {}, """

@@ -1,4 +1,4 @@
-"""The fields that a released name may hold beside its pseudonyms: split, modality, tracer, correction and structure.
+"""The fields that a released name may hold beside its pseudonyms: split, modality, tracer, processing and structure.
 
 A name is released as it stands only if it is nothing but these. Any other name is built anew from the fields that
 could be read, with a keyed code to tell it from its neighbours.
@@ -17,7 +17,7 @@ MODALITY_WORDS = {"CT": "ct", "PET": "pet", "MR": "mr", "label": "mask"}
 KINDS: dict[str, str | None] = CLAIMS | {"pt": "PET", "t1": "MR", "t2": "MR", "mumap": None}
 #: These are also people's names, so beside another kind they are not read as one.
 DOUBTFUL_KINDS = frozenset({"sul", "roi", "bold", "flair"})
-CORRECTIONS = frozenset({"ac", "nac"})
+PROCESSING = frozenset({"ac", "nac", "resampled", "registered", "cropped", "static", "dynamic"})
 SPLIT = re.compile(r"train|test|val|(?i:training|testing|validation)")
 #: Folders above a data set that tools look for, or that every collection has.
 CONTAINER = re.compile(
@@ -47,7 +47,7 @@ def is_only_fields(name: str, owner: Owner) -> bool:
 
 
 def built_name(stem: str, owner: Owner) -> str:
-    """Modality, tracer, correction and structure, as far as they are known, and a code for the source's path."""
+    """Modality, tracer, processing and structure, as far as they are known, and a code for the source's path."""
     words = tokens_of(stem.rpartition("/")[2])
     technical = [word.lower() for word in words if _is_technical(word, words)]
     kinds = [word for word in technical if word in KINDS and KINDS[word] == owner.claimed]
@@ -55,8 +55,8 @@ def built_name(stem: str, owner: Owner) -> str:
     # A tracer's name may be cut in two, as PSMA-1007 is.
     pairs = map("".join, pairwise(words))
     tracer = next((word.lower() for word in (*pairs, *words) if _is_tracer(word)), "")
-    correction = next((word for word in technical if word in CORRECTIONS), "")
-    return "_".join(filter(None, [kind, tracer, correction, _structure_in(stem, owner), owner.part(stem)]))
+    processing = next((word for word in technical if word in PROCESSING), "")
+    return "_".join(filter(None, [kind, tracer, processing, _structure_in(stem, owner), owner.part(stem)]))
 
 
 def is_structure(words: list[str], owner: Owner) -> bool:
@@ -95,4 +95,4 @@ def _is_technical(word: str, beside: list[str]) -> bool:
     low = word.lower()
     if looks_like_a_name(word) or (low in DOUBTFUL_KINDS and sum(other.lower() in KINDS for other in beside) > 1):
         return False
-    return low in KINDS or low in CORRECTIONS or _is_tracer(word)
+    return low in KINDS or low in PROCESSING or _is_tracer(word)

@@ -15,6 +15,8 @@ PSEUDONYMS = re.compile(r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])
 PATIENT_PREFIX = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|mrn)[\W_]?\d+")
 #: A record number at the start of a name.
 RECORD = re.compile(rf"({PATIENT_PREFIX.pattern}|[a-z]*(?!(19|20)\d{{6}}_)\d{{5,}})(?=_)", re.IGNORECASE)
+#: Three digits or more that are no year: an id, where `trial2` and `lung2020` are collections.
+NUMBERED = re.compile(r"(?<!\d)(?!(19|20)\d\d(?!\d))\d{3,}")
 #: A challenge files one patient under each task that uses them.
 UNDER_TASK = re.compile(r"(.*/|)[^/]*(?<![a-z])task[\W_]?\d+[^/]*/((?:.*/)?([^/]+))", re.IGNORECASE)
 #: The Cancer Imaging Archive names a study's folder by its date, its description and the end of its UID.
@@ -79,7 +81,7 @@ def place_loose_files(paths: list[str], root_name: str) -> dict[str, Place]:
     for folders, files in by_folders.items():
         owner, visit, sure = _split_folders(folders, wrappers)
         own = None if sure is None else owner
-        joined = list(_masks_with_scans(_series_by_study(files, own), own))
+        joined = list(_masks_with_scans(_series_by_study([_as_its_folder(file, own) for file in files], own), own))
         for path, patient, study, claimed in _share_out(joined, owner, visit, sure):
             names = _across_tasks(patient) or root_name, study
             patient, study = (spellings.setdefault(text.casefold(), text) for text in names)
@@ -123,9 +125,22 @@ def _with_name_like_words(by_folders: dict[Folders, list[_File]]) -> dict[Folder
 
 def _name_like(path: str) -> tuple[str, str]:
     """The first folder that may be a person's name, and the file's first word if that may be."""
-    folder = next(filter(NAME_LIKE.fullmatch, path.split("/")[:-1]), "")
+
+    def is_name_like(word: str) -> bool:
+        return bool(NAME_LIKE.fullmatch(word.title() if word.isupper() and not read_name(word).claim else word))
+
+    folder = next(filter(is_name_like, path.split("/")[:-1]), "")
     word, *rest = re.split(r"[\W_]+", stem_of(path))
-    return folder, word if NAME_LIKE.fullmatch(word) and (rest or not read_name(word).claim) else ""
+    return folder, word if is_name_like(word) and (rest or not read_name(word).claim) else ""
+
+
+def _as_its_folder(file: _File, owner: str | None) -> _File:
+    """`A123/A123_NECK_ct` is of `A123`: plain words after the folder's id describe the scan."""
+    own = (owner or "").rpartition("/")[2]
+    rest = file.identity[len(own) :]
+    if not (NUMBERED.search(own) and file.identity.startswith(own)) or PATIENT.fullmatch(own) or STUDY.search(rest):
+        return file
+    return file._replace(identity=own) if re.fullmatch(r"(?:[\W_]++[^\W\d_]++)+", rest) else file
 
 
 def _series_by_study(files: list[_File], owner: str | None) -> list[_File]:

@@ -16,7 +16,7 @@ class Loose(Layout):
         """Three plain arrangements are kept. Each spells out its source's path, so no two files can meet in one."""
         names = list(filter(None, [owner.patient, owner.study]))
         split = [folder for folder in owner.patient.split("/")[:-1] if SPLIT.fullmatch(folder)][-1:]
-        for separator in "/_":
+        for separator in "/_" if names else "":
             before, found, after = stem.partition(separator.join(names))
             own = separator.join(owner.pseudonyms)
             if found and not before and (not after or (after[0] == separator and is_only_fields(after[1:], owner))):
