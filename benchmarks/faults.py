@@ -6,6 +6,7 @@ Run as `python -m benchmarks.faults [KILLS] [SEED]`. Needs SeaweedFS's `weed` on
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -56,6 +57,7 @@ def audit_command(cohort: Location, out: Location, *options: str) -> list[str]:
 def results(out: Location) -> dict[str, Any]:
     tables = {name: (out / name).read_bytes() for name in ("scans.csv", "matches.csv")}
     sheets = {name: (out / "review" / name).read_bytes() for name in list_files(out / "review")}
+    sheets["index.html"] = re.sub(rb"\d{4}-\d\d-\d\d", b"", sheets["index.html"])  # a trial may pass midnight
     return tables | sheets | json.loads((out / "summary.json").read_bytes()) | {"run": None}
 
 
@@ -69,7 +71,7 @@ def finished_scans(out: Location) -> dict[str, dict[str, str]]:
     # A listing takes time, and can hold a receipt without a file that came just before it.
     for path, entry in list_files(folder).items() if scans else ():
         if path.count("/") > 1 and path.split("/")[0] in scans:
-            scans[path.split("/")[0]][path] = entry.stamp
+            scans[path.split("/")[0]][path] = f"{entry.stamp}:{entry.modified}"
     return scans
 
 

@@ -67,7 +67,7 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
 
 
 def _deface(run: Run, shelf: Shelf, key: bytes | None, results: list[ScanResult]) -> Summary:
-    jobs, refused = plan_jobs(run.cohort, results, key, run.settings)
+    jobs, refused = plan_jobs(run.cohort, results, key, run.register.first_names, run.settings)
     absent = _absent_to_keep(run, jobs)
     kept = earlier.kept_releases(run.store, run.register, results, absent)
     earlier.check_places(jobs, kept)
@@ -195,9 +195,8 @@ def _release(
     """Gives the source's other files that are left out, with the reasons, and the number of files set aside."""
     before, masks = run.register, {scan_id: path for job in jobs for scan_id, path in job.masks.items()}
     passed = [release for release in releases if release.path and release.original.scan.id not in kept]
-    names = {scan.path: (scan.patient, scan.study) for scan in run.cohort.scans} | before.first_names
     after, left_out = next_register(
-        shelf, before, run.cohort, key, passed, names=names, masks=masks, kept=kept, held=held
+        shelf, before, run.cohort, key, passed, extent=run.settings.defacing.extent, masks=masks, kept=kept, held=held
     )
     present = {scan.id for scan in run.cohort.scans}
     waiting = [release for release in releases if release.original.scan.id in held]

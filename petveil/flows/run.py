@@ -25,6 +25,7 @@ from petveil.stages.withdrawn import without_withdrawn
 from petveil.storage.blocks import drop_blocks
 from petveil.storage.cohort import Cohort, ScanFile, find_cohort
 from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
+from petveil.storage.guessed_manifest import write_guessed_manifest
 from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
 from petveil.storage.lock import exclusive
@@ -244,6 +245,8 @@ def open_run(
                 if register.scans and not (out / REGISTER).exists():
                     write_register(out, store, register)
                 store_models(store, models)
+                if cohort.guessed:
+                    write_guessed_manifest(cohort, out)
                 ledger.note_waiting({})
                 ledger.list_scans(
                     {"id": scan.id, "path": scan.path, "patient": scan.patient, "key": plan_key(scan, settings)}

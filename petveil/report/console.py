@@ -22,6 +22,7 @@ def summary_text(summary: dict[str, Any], out: str) -> str:
         f"{findings.extent_of(summary)} ({run['computed']} computed, {run['reused']} reused)",
         f"Verdicts: {_counts(summary['verdicts'])}",
         f"Outcomes: {_counts(summary['outcomes'])}" if is_defacing else None,
+        *findings.of_earlier_runs(summary),
         *_matching_lines(summary),
         findings.guessed_grouping(summary, f"{folder}/"),
     ]
@@ -79,7 +80,7 @@ def status_text(status: dict[str, Any], patients: Sequence[str], everything: boo
         listed = [scan for scan in status["scans"] if scan["patient"] in patients or scan["opaque_id"] in patients]
         lines += [] if listed else ["No patient has that name or id."]
     else:
-        listed = [scan for scan in status["scans"] if everything or scan["state"] == "failed"]
+        listed = [scan for scan in status["scans"] if everything or _needs_a_look(scan)]
     most = None if patients or everything else MOST_FAILURES_LISTED
     for scan in listed[:most]:
         lines += ["", _printable(f"{scan['path']}  (patient {scan['patient']}, {scan['opaque_id']})")]
@@ -89,10 +90,20 @@ def status_text(status: dict[str, Any], patients: Sequence[str], everything: boo
     return "\n".join(lines)
 
 
+def _needs_a_look(scan: dict[str, Any]) -> bool:
+    """It failed, or waits for a reason."""
+    return scan["state"] == "failed" or bool(scan["state"] == "to_do" and scan["reason"])
+
+
 def verify_text(faults: Sequence[str], out: str) -> str:
     if not faults:
         return f"{out.rstrip('/')}/cohort holds exactly the files that passed."
-    return "\n".join([*map(_printable, faults), "Do not share this folder. Running petveil deface again restores it."])
+    return "\n".join(
+        [
+            *map(_printable, faults),
+            "Do not share this folder. Running petveil deface again restores it, or says why not.",
+        ]
+    )
 
 
 def forget_text(removed: dict[str, Any]) -> str:

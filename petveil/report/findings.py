@@ -50,10 +50,20 @@ def held_back(summary: Summary) -> str | None:
     return f"{files} not published, since the proof across the cohort failed."
 
 
+def of_earlier_runs(summary: Summary) -> list[str]:
+    """What became of files that were in the copy before this run."""
+    fates = {
+        "kept_from_earlier": "of earlier runs kept as released",
+        "pruned": "of earlier runs removed, as --prune asked",
+        "set_aside": "moved from the copy to set-aside/",
+    }
+    return [f"{count_of(summary[name], 'file')} {fate}." for name, fate in fates.items() if summary.get(name)]
+
+
 def guessed_grouping(summary: Summary, folder: str = "") -> str | None:
-    if not summary["cohort"].get("grouping_is_guessed"):
+    if not summary["cohort"]["grouping_is_guessed"]:
         return None
-    return f"Patients were grouped by a guess from the files' names. Confirm it in {folder}proposed_manifest.csv."
+    return f"Patients were grouped by a guess from the files' names. Confirm it in {folder}patients-to-confirm.csv."
 
 
 def top_rate(entry: Entry) -> str:

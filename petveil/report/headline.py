@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 Entry = dict[str, Any]
-#: A rate after defacing condemns the copy if guessing would reach it less often than this.
-LUCK = 0.001
 #: A link is claimed if guessing would reach its rate less often than this: one tail of a 95% interval.
 LUCK_OF_A_LINK = 0.025
 
@@ -42,22 +40,19 @@ def is_above_chance(entry: Entry | None) -> bool:
 
 def shows_link(entry: Entry | None) -> bool:
     """The interval alone is too bold for a few patients: it clears two hits in two among three, a luck of 1 in 9."""
-    return entry is not None and is_above_chance(entry) and _luck_of(entry) < LUCK_OF_A_LINK
-
-
-def faces_still_match(entries: Sequence[Entry]) -> bool:
-    """By an exact binomial test, since three lucky guesses lift the 95% interval above chance in one cohort of 12."""
-    return any(is_above_chance(entry) and _luck_of(entry) < LUCK for entry in _of_stage(entries, "after", False))
+    return entry is not None and luck_of(entry) < LUCK_OF_A_LINK
 
 
 def _lead_of(entry: Entry) -> float:
     return entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"]
 
 
-def _luck_of(entry: Entry) -> float:
+def luck_of(entry: Entry) -> float:
     """The binomial's upper tail, in the form that takes a patient's share of a hit."""
     from scipy.special import betainc
 
+    if not is_above_chance(entry):
+        return 1
     hits = entry["top"]["1"]["rate"] * entry["patients"]
     return float(betainc(hits, entry["patients"] - hits + 1, entry["top"]["1"]["chance"]))
 

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from petveil.settings import Settings
 from petveil.stages.mask_names import marks_lesions
 from petveil.storage.cohort import Cohort
+from petveil.storage.earlier_names import Earlier
 from petveil.storage.file_kinds import split_ending
 from petveil.storage.pseudonyms import released_paths
 from petveil.storage.release import Release
@@ -36,10 +37,10 @@ class StudyJob:
 
 
 def plan_jobs(
-    cohort: Cohort, results: Sequence[ScanResult], key: bytes | None, settings: Settings
+    cohort: Cohort, results: Sequence[ScanResult], key: bytes | None, earlier: Earlier, settings: Settings
 ) -> tuple[list[StudyJob], list[Release]]:
     """The studies to work on, and the files that are withheld without trying."""
-    paths = released_paths(cohort, key)
+    paths = released_paths(cohort, key, earlier)
     masks = {scan_id: mask_name(path) for scan_id, path in released_paths(cohort, None).items()}
     studies = defaultdict(list)
     for result in results:

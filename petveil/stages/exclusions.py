@@ -7,6 +7,7 @@ from typing import Any
 
 from petveil.settings import Exclusions
 from petveil.stages.series import FEWEST_PATIENTS, paired
+from petveil.stages.summary import studies_in
 from petveil.storage.exclusions import Study
 from petveil.storage.results import ScanResult, representatives
 from petveil.storage.store import Store
@@ -27,7 +28,7 @@ class Excluded:
         return [result for result in results if study_of(result) not in self.reasons]
 
     def summary(self, results: Sequence[ScanResult]) -> dict[str, Any]:
-        studies, pairs = len(set(map(study_of, results))), len(paired(self.kept(results)))
+        studies, pairs = len(studies_in(results)), len(paired(self.kept(results)))
         return {
             "studies": studies,
             "excluded": dict(Counter(self.reasons.values()).most_common()),

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Callable
 from dataclasses import replace
-from hashlib import sha256
 from typing import Any
 
 from petveil.errors import PetveilError
@@ -13,7 +12,7 @@ from petveil.stages.deface_jobs import mask_name
 from petveil.stages.publication import publish_release
 from petveil.stages.review import tidy_review
 from petveil.stages.withdrawn import marks_of_content, some_of
-from petveil.storage import manifest
+from petveil.storage import cohort, guessed_manifest, manifest
 from petveil.storage.blocks import drop_blocks
 from petveil.storage.cohort import belonging_to
 from petveil.storage.files import Location, output_errors, sweep_drafts, write_file
@@ -24,7 +23,7 @@ from petveil.storage.output_folder import AUDIT_TABLES, DEFACING_TABLES, FOLDERS
 from petveil.storage.records import has_records, open_store
 from petveil.storage.register import Register
 from petveil.storage.register_migration import current_register
-from petveil.storage.release import Shelf, remove_file
+from petveil.storage.release import Shelf
 from petveil.storage.store import Store, remove_folder
 from petveil.storage.weights import forget_in_training, weights_trained_on
 from petveil.storage.withdrawals import read_withdrawals, write_withdrawals
@@ -41,6 +40,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         scans, as_defaced = ledger.scans(), [*ledger.scans(AS_DEFACED), *_ever_released(register)]
         names = {scan["patient"] for scan in (*scans, *as_defaced)}
         known = {*map(store.alias, names), *shelf.claimed("scans").values(), *forgotten}
+        edited: list[str] = []
         alias = patient if patient in known else store.alias(patient)
         weights = weights_trained_on(out, store, alias)
         if alias not in known and not weights:
@@ -67,7 +67,10 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         released = _withdraw_released(shelf, register, alias, paths, ids)
         tidy_review(out, [])
         shelf.clear_staging()
-        _drop_rows(out, belonging_to(paths, {scan["path"] for scan in (*scans, *as_defaced)} - paths))
+        is_theirs = belonging_to(paths, {scan["path"] for scan in (*scans, *as_defaced)} - paths)
+        _drop_rows(out, is_theirs)
+        if not guessed_manifest.drop_from_guessed_manifest(out, is_theirs):
+            edited = [f"You edited {out / guessed_manifest.NAME}, so it is as it was: remove their rows yourself."]
         drop_blocks(store, lambda member: not ids.isdisjoint(member.result.split("/")))
         for section in ("denoised", "defaced", "failures", "scans"):
             for scan_id in ids:
@@ -83,6 +86,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         "Run the audit or the defacing again to redraw the sheets and bring the report's figures up to date.",
         "The source cohort, copies already shared, and reader studies made from this audit's pictures are untouched.",
     ]
+    notes += edited
     if versions:
         notes.append(f"Removed {count_of(versions, 'old version')} of this folder's files from the bucket.")
     if weights:
@@ -94,11 +98,7 @@ def _ever_released(register: Register) -> list[dict[str, str]]:
     """Each scan under its latest name and its first, also one that has been pruned."""
     named = [(entry.scan.path, entry.scan.patient) for entry in register.scans.values()]
     named += [(path, patient) for path, (patient, _) in register.first_names.items()]
-    return [{"id": _id_of(path), "path": path, "patient": patient} for path, patient in named]
-
-
-def _id_of(path: str) -> str:
-    return sha256(path.encode(errors="surrogateescape")).hexdigest()[:16]
+    return [{"id": cohort.scan_id(path), "path": path, "patient": patient} for path, patient in named]
 
 
 def _withdraw_released(shelf: Shelf, before: Register, alias: str, sources: set[str], ids: set[str]) -> int:
@@ -123,7 +123,7 @@ def _withdraw_released(shelf: Shelf, before: Register, alias: str, sources: set[
     is_theirs = belonging_to(own, {entry.path for entry in after.scans.values()})
     for path, kind in sorted(manifest.everything_in(shelf.aside), reverse=True):
         if is_theirs(path.rstrip("~") + "/" * (kind == "folder")):
-            (remove_folder if kind == "folder" else remove_file)(shelf.aside / path)
+            remove_folder(shelf.aside / path) if kind == "folder" else (shelf.aside / path).unlink(missing_ok=True)
     return len(present)
 
 

@@ -43,15 +43,16 @@ def meaning_of(scan: ScanFile, value: float, *, is_only_label: bool) -> Meaning:
     """By the label's own name where it has one. The file's name speaks only for a label that is alone in it."""
     if value.is_integer() and 0 < value < len(scan.structures) and scan.structures[int(value)]:
         return _of_label(scan.structures[int(value)])
-    words = words_of(split_ending(scan.path)[0].rpartition("/")[2])
+    words = words_of(name := split_ending(scan.path)[0].rpartition("/")[2])
     if is_only_label and any(map(_is_lesion, words)):
         return Meaning.LESION
     own = words_of(f"{scan.patient} {scan.study}")
     words = [word for word in words if word not in own]
     # `tongue_roi` may well be a cancer of the tongue, but `skull_mask` is a skull if it lies as one does.
     meaning = _of_words([word for word in words if word not in vocabulary.MASKS])
-    is_organ_alone = meaning is Meaning.ORGAN and vocabulary.MASKS.isdisjoint(words) and is_only_label
-    return meaning if meaning is Meaning.LAYER or is_organ_alone else Meaning.UNKNOWN
+    # So may `larynx_12`, the twelfth case of a collection.
+    is_alone = is_only_label and vocabulary.MASKS.isdisjoint(words) and not re.search(r"[\W_]\d+$", name)
+    return meaning if meaning is Meaning.LAYER or is_alone else Meaning.UNKNOWN
 
 
 def _of_label(name: str) -> Meaning:

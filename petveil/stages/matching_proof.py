@@ -1,12 +1,11 @@
 """The part of the proof that concerns the whole cohort: no defaced face leads back to its original CT."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from petveil.report.headline import Entry, luck_of
 from petveil.stages.series import FEWEST_PATIENTS
 from petveil.storage.release import Release
 
-Entry = dict[str, Any]
 #: A rate after defacing condemns the copy if guessing would reach it less often than this.
 LUCK = 0.001
 #: Fewer could all be found by luck, so it would prove nothing to measure them.
@@ -20,7 +19,7 @@ def faces_still_match(entries: Sequence[Entry]) -> bool:
 
     The `head` matcher is left out: it measures what defacing is not meant to remove.
     """
-    return any(_luck_of(entry) < LUCK for entry in entries if entry["stage"] == "after" and entry["matcher"] != "head")
+    return any(luck_of(entry) < LUCK for entry in entries if entry["stage"] == "after" and entry["matcher"] != "head")
 
 
 def matching_unmeasured(entries: Sequence[Entry]) -> bool:
@@ -40,14 +39,3 @@ def held_back(releases: Iterable[Release]) -> set[str]:
     passed = [(release.original.scan, release.outcome) for release in releases if release.path]
     studies = {(scan.patient, scan.study) for scan, outcome in passed if outcome == "defaced"}
     return {scan.id for scan, _ in passed if (scan.patient, scan.study) in studies}
-
-
-def _luck_of(entry: Entry) -> float:
-    """The binomial's upper tail, in the form that takes a patient's share of a hit."""
-    from scipy.special import betainc
-
-    first = entry["top"]["1"]
-    if first["low"] <= first["chance"]:
-        return 1
-    hits = first["rate"] * entry["patients"]
-    return float(betainc(hits, entry["patients"] - hits + 1, first["chance"]))

@@ -8,8 +8,8 @@ from petveil.pipeline.faces.modality import estimate_levels
 from petveil.pipeline.faces.search import pose_gap
 from petveil.stages.original import Original
 
-#: A head whose face is not recognised is placed only this well, by its outline.
-OUTLINE_MM = 10
+#: A head whose face is not recognised is placed only this well; and one of which noise leaves a ragged skin, this well.
+OUTLINE_MM, RAGGED_MM = 10, 20
 
 
 def split_by_motion(file: Original) -> list[Original]:
@@ -49,7 +49,7 @@ def _place_of(file: Original, frame: int, places: dict[Original, list[int]]) -> 
             alone = file.only((frame,), found)
             for place in reversed(places):
                 assert place.pose is not None
-                is_near = pose_gap(found.head.pose, place.pose) < OUTLINE_MM
+                is_near = pose_gap(found.head.pose, place.pose) < (OUTLINE_MM if found.head.is_close else RAGGED_MM)
                 if alone.lies_as(place) or (is_near and not alone.locates_face):
                     return place
             return alone

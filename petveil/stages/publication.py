@@ -11,10 +11,11 @@ from petveil.storage import manifest
 from petveil.storage.cohort import Cohort
 from petveil.storage.companions import companions
 from petveil.storage.credits import is_description
+from petveil.storage.earlier_names import lasting_names
 from petveil.storage.kept_companions import joined
 from petveil.storage.key import fingerprint
-from petveil.storage.register import Names, Register, Registered, write_register
-from petveil.storage.release import Release, Shelf, remove_file
+from petveil.storage.register import Register, Registered, write_register
+from petveil.storage.release import Release, Shelf
 
 
 def next_register(
@@ -24,14 +25,14 @@ def next_register(
     key: bytes | None,
     passed: Sequence[Release],
     *,
-    names: Names,
+    extent: str,
     masks: dict[str, str],
     kept: Collection[str],
     held: Collection[str],
 ) -> tuple[Register, list[tuple[str, str]]]:
     """What the folder will have released, and the source's other files that are left out, with the reasons.
 
-    `passed` have passed their own proofs in this run, and `kept` and `held` are ids. `names` gave the pseudonyms.
+    `passed` have passed their own proofs in this run, and `kept` and `held` are ids.
     """
 
     def entry_of(release: Release) -> Registered | None:
@@ -46,7 +47,9 @@ def next_register(
     new = {entry.scan.id: entry for entry in shelf.store.each(entry_of, passed) if entry}
     earlier = before.without(before.scans.keys() - set(kept))
     scans = {i: replace(entry, is_held=i in held) for i, entry in sorted((earlier.scans | new).items())}
-    extra = companions(cohort, {scan_id: entry.path for scan_id, entry in new.items()}, key)
+    paths, names = {scan_id: entry.path for scan_id, entry in new.items()}, lasting_names(cohort, before.first_names)
+    defaced = [scan_id for scan_id, entry in new.items() if entry.release.outcome == "defaced"]
+    extra = companions(cohort, paths, key, before.first_names, defaced=defaced, extent=extent)
     with_kept = {scan.sidecar for scan in cohort.scans if scan.id in kept}
     after = replace(
         before,
@@ -82,7 +85,7 @@ def publish_release(
         masks={entry.mask: alias for entry, alias in earlier if entry.mask},
         companions=before.shared_companions(),
     )
-    remove_file(shelf.out / manifest.NAME)
+    (shelf.out / manifest.NAME).unlink(missing_ok=True)
     set_aside = sum(shelf.set_aside_earlier(entry.release) for entry in to_set_aside)
     for entry in after.scans.values():
         if entry.is_held and (old := before.scans.get(entry.scan.id)):

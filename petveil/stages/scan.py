@@ -50,7 +50,7 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
             receipts[name] = store_landmarks(store, group / name, group / "picture", receipts["picture"], denoiser)
     else:
         group.keep_only(receipts)
-    hidden = stored.facts["hidden"] + [f"sidecar key {key}" for key in _sidecar_keys(cohort, scan)]
+    hidden = stored.facts["hidden"] + (hidden_keys(beside(cohort, scan.sidecar)) if scan.sidecar else [])
     result = _judged(scan, receipts, hidden, settings)
     group.write(plan_key(scan, settings), result.facts(), files=group.holdings(*receipts))
     return replace(result, computed=glance is not None or before is None or before.facts["keys"] != result.keys)
@@ -134,10 +134,6 @@ def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Recei
         if error.filename not in map(str, parts):
             raise
         raise ScanError(f"it cannot be opened: {error.strerror}") from None
-
-
-def _sidecar_keys(cohort: Location, scan: ScanFile) -> list[str]:
-    return hidden_keys(beside(cohort, scan.sidecar)) if scan.sidecar else []
 
 
 def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], settings: Settings) -> ScanResult:

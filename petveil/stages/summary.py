@@ -11,7 +11,6 @@ from petveil.pipeline.matching.ranks import rate
 from petveil.settings import Settings
 from petveil.stages.series import Match, Series, contenders, summarise, why_no_matching
 from petveil.storage.cohort import Cohort
-from petveil.storage.file_kinds import NIFTI
 from petveil.storage.phantom_cohort import SYNTHETIC_NOTE
 from petveil.storage.results import VERDICTS, ScanResult
 
@@ -41,6 +40,7 @@ def audit_summary(
             "studies": len(studies),
             "patients": len({patient for patient, _ in studies}),
             "other_files": len(cohort.others),
+            "grouping_is_guessed": cohort.guessed,
         },
         "verdicts": {verdict: sum(verdicts[modality, verdict] for modality in MODALITIES) for verdict in VERDICTS},
         "modalities": {
@@ -65,9 +65,8 @@ def audit_summary(
 
 
 def studies_in(results: Sequence[ScanResult]) -> set[tuple[str, str]]:
-    """As patient and study. Only a NIfTI file shows that there is one: a stray PDF or archive is nobody."""
-    scans = (result.scan for result in results)
-    return {(scan.patient, scan.study) for scan in scans if not scan.unreadable or scan.path.lower().endswith(NIFTI)}
+    """As patient and study. A stray PDF or archive is nobody's."""
+    return {(result.scan.patient, result.scan.study) for result in results if result.scan.patient}
 
 
 def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from petveil.storage.cohort import Cohort, ScanFile, beside, without_patients
@@ -24,7 +25,9 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     if not (forgotten := read_withdrawals(store)):
         return cohort
     whose = {file: alias for alias, files in forgotten.items() for file in files or ()}
-    patient_of = {store.alias(scan.path): scan.patient for scan in cohort.scans}
+    # A stray document is nobody's, so it takes no other file with it.
+    cohort = replace(cohort, scans=[s for s in cohort.scans if s.patient or store.alias(s.path) not in whose])
+    patient_of = {store.alias(scan.path): scan.patient for scan in cohort.scans if scan.patient}
     by_path = {patient: whose[file] for file, patient in patient_of.items() if file in whose}
     by_name = {patient: alias for patient in {*patient_of.values()} if (alias := store.alias(patient)) in forgotten}
     listed = {scan["path"] for scan in ledger.scans()}

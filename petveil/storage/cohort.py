@@ -33,7 +33,8 @@ class ScanFile:
     and empty where nothing names it. `claimed` is the modality by name, manifest, sidecar or dataset.json. `stamp`
     changes when a part or the sidecar does, and `modified` is when that last happened. A file that `is_of_case`
     is an nnU-Net channel or label, and of no use without the rest of its study. `structures` are the names
-    that dataset.json gives to a label's values. `patient` is empty for a stray file, such as a PDF, that is nobody's.
+    that dataset.json gives to a mask's labels, by their values.
+    `patient` is empty for a stray file, such as a PDF, that is nobody's.
     """
 
     id: str
@@ -71,6 +72,10 @@ class Cohort:
 class _Image(NamedTuple):
     parts: tuple[str, ...]
     unreadable: str | None = None
+
+
+def scan_id(path: str) -> str:
+    return hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
 def find_cohort(where: Location, *, exclude: Location | None = None) -> Cohort:
@@ -267,7 +272,7 @@ def _scan_files(
         found = [entries.get(part, MISSING) for part in ((*parts, sidecar) if sidecar else parts)]
         scans.append(
             ScanFile(
-                id=hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:16],
+                id=scan_id(path),
                 path=path,
                 parts=parts,
                 patient=place.patient,

@@ -38,10 +38,10 @@ def load_key(path: Location) -> bytes:
 
 def fingerprint(key: bytes | None) -> str:
     """Tells keys apart, and gives none away."""
-    return pseudonym_digest(key, "fingerprint") if key else NAMES_KEPT
+    return digest(key, "fingerprint") if key else NAMES_KEPT
 
 
-def pseudonym_digest(key: bytes, *texts: str) -> str:
+def digest(key: bytes, *texts: str) -> str:
     return hmac.digest(key, "\0".join(texts).encode(errors="surrogateescape"), "sha256").hex()
 
 
@@ -70,7 +70,7 @@ def check_key(
         cause = (
             f"this folder was made with another key: there is none at {path}; restore it, or name it with --key-file"
         )
-    elif fingerprint(key) == known or any(pseudonym_digest(key, "patient", who)[:12] in copy for who, _, copy in files):
+    elif fingerprint(key) == known or any(digest(key, "patient", who)[:12] in copy for who, _, copy in files):
         cause = None
     else:
         cause = f"this folder was made with another key than {path}; name the right one with --key-file"

@@ -5,9 +5,9 @@ from pathlib import Path
 from petveil.errors import PetveilError
 from petveil.storage.cohort import read_json
 from petveil.storage.files import Location, is_inside, write_file
+from petveil.storage.guessed_manifest import NAME as GUESSED_MANIFEST
 from petveil.storage.manifest import NAME as MANIFEST
 from petveil.storage.records import RECORDS, REGISTER, has_records
-from petveil.storage.release import remove_file
 
 AUDIT_FOLDERS = ("store.zarr", "review", "weights")
 FOLDERS = (*AUDIT_FOLDERS, "cohort", "masks", ".staging", ".waiting")
@@ -46,9 +46,9 @@ def withdraw_report(out: Location, *, defacing: bool) -> None:
             if (out / name).exists():
                 write_file(out / kept, (out / name).read_bytes(), private=False)
     for name in names:
-        remove_file(out / name)
+        (out / name).unlink(missing_ok=True)
 
 
 def is_result(path: str) -> bool:
     """Whether a path in an output folder is one at which petveil writes something of a patient."""
-    return path.partition("/")[0] in (*FOLDERS, *AUDIT_FILES, *DEFACING_FILES, REGISTER, "set-aside")
+    return path.partition("/")[0] in (*FOLDERS, *AUDIT_FILES, *DEFACING_FILES, REGISTER, GUESSED_MANIFEST, "set-aside")

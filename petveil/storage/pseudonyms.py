@@ -1,43 +1,17 @@
 """Name a defaced cohort's files: each in its source's layout, from keyed pseudonyms and a few known fields."""
 
 import hashlib
-import json
-import secrets
 from collections import defaultdict
 from pathlib import PurePosixPath
 
-from petveil.errors import PetveilError
 from petveil.storage import layouts
 from petveil.storage.cohort import Cohort
 from petveil.storage.earlier_names import NOTHING_EARLIER, Earlier, lasting_names
 from petveil.storage.file_kinds import HEADER, IMAGE, NIFTI, split_ending
-from petveil.storage.files import Location, write_json
-from petveil.storage.layouts.base import Owner, digest
+from petveil.storage.key import digest
+from petveil.storage.layouts.base import Owner
 from petveil.storage.layouts.nnunet import nnunet_path
 from petveil.storage.words import tokens_of
-
-KEY_FORMAT = 1
-KEY_BYTES = 32
-LARGEST_KEY_FILE = 1 << 16
-
-
-def load_key(path: Location) -> bytes:
-    """The secret behind the pseudonyms, made on first use."""
-    try:
-        if not path.exists():
-            write_json(path, {"format": KEY_FORMAT, "key": secrets.token_hex(KEY_BYTES)})
-        with path.open("rb") as file:
-            content = json.loads(file.read(LARGEST_KEY_FILE))
-        if content["format"] == KEY_FORMAT and len(key := bytes.fromhex(content["key"])) == KEY_BYTES:
-            return key
-    except OSError as error:
-        raise PetveilError(f"{path}: the pseudonym key cannot be read or made ({error.strerror or error})") from error
-    except ValueError, KeyError, TypeError:
-        pass
-    raise PetveilError(
-        f"{path}: not a pseudonym key of format {KEY_FORMAT}; restore it from a backup, "
-        "or delete it to give every patient a new pseudonym"
-    )
 
 
 def released_paths(cohort: Cohort, key: bytes | None, earlier: Earlier = NOTHING_EARLIER) -> dict[str, str]:

@@ -14,7 +14,7 @@ from petveil.storage import manifest
 from petveil.storage.credits import is_description, without_credits
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location, spreadsheet_cell
-from petveil.storage.key import pseudonym_digest
+from petveil.storage.key import digest
 from petveil.storage.ledger import AS_DEFACED, Ledger
 from petveil.storage.register import Register, Registered, read_register, registered
 from petveil.storage.release import Shelf
@@ -48,7 +48,7 @@ def with_studies(register: Register, key: bytes | None) -> Register:
         fitting = (
             study
             for study in _possible_studies(scan.path)
-            if key and pseudonym_digest(key, "study", scan.patient, study)[:8] in entry.path
+            if key and digest(key, "study", scan.patient, study)[:8] in entry.path
         )
         original = replace(entry.release.original, scan=replace(scan, study=next(fitting, "")))
         scans[scan.id] = replace(entry, release=replace(entry.release, original=original))

@@ -158,7 +158,7 @@ class Shelf:
     def keep_waiting(self, releases: Iterable[Release]) -> None:
         if names := set(map(_waiting_name, releases)):
             for name in set(Group(self.waiting).children()) - names:
-                remove_file(self.waiting / name)
+                (self.waiting / name).unlink(missing_ok=True)
         else:
             remove_folder(self.waiting)
 
@@ -174,7 +174,7 @@ class Shelf:
         """Remove these scans' files that wait or were set aside."""
         for name in Group(self.waiting).children():
             if name.partition("-")[0] in scan_ids:
-                remove_file(self.waiting / name)
+                (self.waiting / name).unlink(missing_ok=True)
         for scan_id in scan_ids:
             remove_folder(self.aside / EARLIER / scan_id)
 
@@ -198,19 +198,10 @@ def _prune(folder: Location, kept: set[str], *, removable: set[str]) -> list[str
                 (folder / path).rmdir()
         elif kind != "file" or path not in kept:
             if path in removable or path.endswith(PARTIAL):
-                remove_file(folder / path)
+                (folder / path).unlink(missing_ok=True)
             else:
                 strangers.append(path)
     return strangers
-
-
-def remove_file(path: Location) -> None:
-    """Unlike `unlink` on S3, this never reads a name such as `[18F]FDG` as a pattern."""
-    if isinstance(path, Path):
-        path.unlink(missing_ok=True)
-    else:
-        confirm_lock(path)
-        path.fs.rm_file(path.path)
 
 
 def _waiting_name(release: Release) -> str:
@@ -224,4 +215,4 @@ def _move(source: Location, target: Location, *, private: bool) -> None:
     else:
         confirm_lock(target)
         source.fs.cp_file(source.path, target.path)  # type: ignore[union-attr]  # `mv` reads names as patterns
-        remove_file(source)
+        source.unlink(missing_ok=True)

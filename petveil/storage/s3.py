@@ -8,6 +8,8 @@ from botocore.exceptions import IncompleteReadError, ResponseStreamingError
 from s3fs import S3FileSystem
 from upath.implementations.cloud import S3Path
 
+from petveil.storage.files import confirm_lock
+
 OPTIONS: dict[str, Any] = {
     "use_listings_cache": False,  # other processes write there too
     "default_block_size": 16 << 20,
@@ -41,4 +43,5 @@ class S3Location(S3Path):
         """UPath's own would take `pet_[18F]FDG.nii` for `pet_1FDG.nii`, and pass over a refusal to remove it."""
         if not missing_ok:
             self.stat()
+        confirm_lock(self)
         self.fs.rm_file(self.path)

@@ -16,7 +16,7 @@ from petveil import api, cli
 from petveil.errors import PetveilError
 from petveil.flows.audit import trouble_in
 from petveil.pipeline.matching.ranks import top_rates
-from petveil.report.headline import faces_still_match
+from petveil.stages.matching_proof import faces_still_match
 from tests.scans import command, rows, run_here, save_study, scans
 
 KILL_WORKER = """

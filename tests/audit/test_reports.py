@@ -156,8 +156,8 @@ def test_the_date_and_a_guessed_grouping_are_shown(make):
     assert "2031-02-03" in words(page(summary)).partition("patients")[0]
     assert not any("guess" in text for text in everywhere(summary))
     summary["cohort"]["grouping_is_guessed"] = True
-    assert all("grouped by a guess" in text and "proposed_manifest.csv" in text for text in everywhere(summary))
-    assert "out/proposed_manifest.csv" in summary_text(summary, "out/")
+    assert all("grouped by a guess" in text and "patients-to-confirm.csv" in text for text in everywhere(summary))
+    assert "out/patients-to-confirm.csv" in summary_text(summary, "out/")
 
 
 def test_the_review_page_has_a_date(tmp_path):

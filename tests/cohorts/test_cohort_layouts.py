@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petveil.errors import PetveilError
-from petveil.stages.mask_names import marks
-from petveil.storage.cohort import find_cohort
-from petveil.storage.pseudonyms import load_key, released_paths
+from petveil.stages.mask_names import Meaning, marks_lesions, meaning_of
+from petveil.storage.cohort import ScanFile, find_cohort
+from petveil.storage.key import load_key
+from petveil.storage.pseudonyms import released_paths
 
 CHANNELS = {"dataset.json": {"channel_names": {"0": "SUV", "1": "CT"}, "labels": {"background": 0, "Anna": 1}}}
 MANIFEST = {"manifest.csv": "path,patient,study,modality\nBob/a.nii.gz,=Anna,2003,PT\nb.nii.gz,=Anna,2003,ct"}
@@ -281,34 +282,53 @@ def test_a_mask_keeps_its_structures_name_but_never_a_patients(tmp_path, make, r
     assert re.sub("part[0-9a-f]{8}", "X", released.rpartition("/")[2]) == f"{name}.nii"
 
 
-@pytest.mark.parametrize(
-    ("kind", "paths"),
-    [
-        ("lesions", "SEG wholebody_seg skin_lesion GTVp PTV70 bonemets_MTV liverTumor CHUM-001/CHUM-001 lesions/a"),
-        ("lesions", "bone_metastases labelsTr/liver labelsVa/a labelsTr/psma_0198face94fbb95f_2020-05-09"),
-        ("anatomy", "skull p01_teeth_seg eye1 lesions/mandible masseter_left vertebrae_C1"),
-        (None, "mask larynx_12 p01_lung_mask lymph_nodes Anna/Anna tongue_roi oropharynx_gt parotid_mask"),
-    ],
-)
-def test_what_a_masks_name_says(kind, paths):
-    assert {path: marks(f"{path}.nii.gz") for path in paths.split()} == dict.fromkeys(paths.split(), kind)
+def named(path):
+    return ScanFile("", f"{path}.nii.gz", (), "p01", "", None, "", 0, None, None)
 
 
 @pytest.mark.parametrize(
-    ("case", "labels", "kind"),
+    ("are_lesions", "paths"),
     [
-        ("a", {"background": 0, "Nose": 1, "Cochlea_L": 2}, "anatomy"),
-        ("a", {"0": "background", "1": "Eye_L"}, "anatomy"),
-        ("a", {"background": 0, "lips": 1, "GTVp": 2}, "lesions"),
-        ("skin_01", {"background": 0, "skin melanoma": [1, 2]}, "lesions"),
-        ("a", {"background": 0, "foreground": 1}, "lesions"),
-        ("a", ["nose"], "lesions"),
+        (True, "SEG wholebody_seg skin_lesion GTVp PTV70 bonemets_MTV liverTumor CHUM-001/CHUM-001 lesions/a"),
+        (True, "bone_metastases labelsTr/liver labelsVa/a labelsTr/psma_0198face94fbb95f_2020-05-09"),
+        (False, "skull p01_teeth_seg eye1 lesions/mandible masseter_left vertebrae_C1"),
+        (False, "mask larynx_12 p01_lung_mask lymph_nodes Anna/Anna tongue_roi oropharynx_gt parotid_mask"),
     ],
 )
-def test_dataset_json_says_what_a_label_marks(tmp_path, make, case, labels, kind):
-    files = {f"imagesTr/{case}_0000.nii": b"", f"labelsTr/{case}.nii": b"", "dataset.json": {"labels": labels}}
+def test_which_masks_are_named_for_lesions(are_lesions, paths):
+    assert [path for path in paths.split() if marks_lesions(named(path)) != are_lesions] == []
+
+
+@pytest.mark.parametrize(
+    ("meaning", "paths"),
+    [
+        (Meaning.LESION, "skin_lesion GTVp PTV70 liverTumor nose_metastasis"),
+        (Meaning.ORGAN, "teeth eye1 p01_mandible masseter_left Parotid_L"),
+        (Meaning.LAYER, "skull skin_mask p01_bone_seg body"),
+        (Meaning.UNKNOWN, "mask SEG skin_melanoma_mask lip_scc eye_melanoma tongue_roi larynx_12 nose_bcc eye_mask"),
+    ],
+)
+def test_a_files_name_shows_anatomy_only_if_it_says_nothing_else(meaning, paths):
+    found = {path: meaning_of(named(path), 1.0, is_only_label=True) for path in paths.split()}
+    assert found == dict.fromkeys(found, meaning)
+
+
+@pytest.mark.parametrize(
+    ("labels", "meanings"),
+    [
+        ({"background": 0, "Cochlea_L": 2, "Nose": 1}, "ORGAN UNKNOWN"),
+        ({"0": "background", "2": "SCC", "1": "Eye_L"}, "ORGAN UNKNOWN"),
+        ({"background": 0, "lips": 1, "GTVp": 2}, "ORGAN LESION"),
+        ({"background": 0, "tongue": [1, 2], "tongue carcinoma": [2]}, "ORGAN LESION"),
+        ({"background": 0, "skull": "1", "ignore": 10**9}, "LAYER UNKNOWN"),
+        (["nose"], "UNKNOWN UNKNOWN"),
+    ],
+)
+def test_dataset_json_says_what_each_label_marks(tmp_path, make, labels, meanings):
+    files = {"imagesTr/a_0000.nii": b"", "labelsTr/a.nii": b"", "dataset.json": {"labels": labels}}
     image, label = find_cohort(make(tmp_path, files)).scans
-    assert (image.structures, marks(label.path, label.structures)) == ((), kind)
+    assert image.structures == ()
+    assert [meaning_of(label, value, is_only_label=False).name for value in (1.0, 2.0)] == meanings.split()
 
 
 def test_images_folder_as_the_cohort(tmp_path, make, release):

@@ -169,7 +169,7 @@ def test_a_guess_is_called_one(tmp_path, make, files, guessed):
 def test_a_confirmed_guess_gives_the_same_release(tmp_path, make, remote):
     top = UPath(f"memory:///{tmp_path.name}") if remote else tmp_path
     root = make(top / "in", ["=Müller/ct.nii", "007_baseline_pet.nii", "007_week2_pet.nii", "Hu/pet.nii", "Hu/x.nii"])
-    assert write_guessed_manifest(find_cohort(root), top / "out")
+    write_guessed_manifest(find_cohort(root), top / "out")
     table = top / "out" / guessed_manifest.NAME
     assert not find_cohort(table).guessed
     assert (pseudonyms_in(table), paths_in(table)) == (pseudonyms_in(root), paths_in(root))
@@ -178,10 +178,10 @@ def test_a_confirmed_guess_gives_the_same_release(tmp_path, make, remote):
 def test_the_guess_follows_the_cohort_until_it_is_edited(tmp_path, make):
     root, table = make(tmp_path / "in", ["anna/ct.nii"]), tmp_path / guessed_manifest.NAME
     write_guessed_manifest(find_cohort(root), tmp_path)
-    assert write_guessed_manifest(find_cohort(make(root, ["bob/ct.nii"])), tmp_path)
+    write_guessed_manifest(find_cohort(make(root, ["bob/ct.nii"])), tmp_path)
     assert table.stat().st_mode & 0o777 == 0o600
     table.write_bytes(edited := table.read_bytes().replace(b",bob,", b",anna,"))
-    assert not write_guessed_manifest(find_cohort(make(root, ["cy/ct.nii"])), tmp_path)
+    write_guessed_manifest(find_cohort(make(root, ["cy/ct.nii"])), tmp_path)
     assert (table.read_bytes(), find_cohort(table).patients) == (edited, {"anna"})
     table.write_bytes(edited + b"cy/ct.nii,cy,,CT,/elsewhere\r\n")
     with pytest.raises(PetveilError, match="lines 2 and 4: cohort_folder"):

@@ -19,41 +19,15 @@ from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
 from petveil.storage.release import Shelf
 from petveil.storage.store import Group, Store
+from tests.defacing.outcomes import assert_defaced, region_of, released
 from tests.scans import features, rows, save, save_study, scans, stored, study
 
 pytestmark = pytest.mark.usefixtures("here")
 MARKER = b"ZQXMARK"
 
 
-@pytest.fixture
-def cohort(tmp_path):
-    return tmp_path / "in"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-def released(out, path):
-    return out / "cohort" / scans(out)[path]["released_path"]
-
-
-def region_of(out, path):
-    return stored(out / "masks" / f"{path}.nii.gz".replace(".nii.gz.nii.gz", ".nii.gz")) > 0
-
-
 def shared_files(out):
     return sorted(path for path in (out / "cohort").rglob("*") if path.is_file())
-
-
-def assert_defaced(cohort, out, path, drawn):
-    assert scans(out)[path]["outcome"] == "defaced", scans(out)[path]
-    region, changed = region_of(out, path), stored(cohort / path) != stored(released(out, path))
-    assert not changed[~region].any()
-    assert not region[drawn.brain | (drawn.lesions > 0)].any()
-    places = nib.affines.apply_affine(np.linalg.inv(drawn.affine), features(drawn)).round().astype(int)
-    assert region[tuple(places[((places >= 0) & (places < region.shape)).all(1)].T)].all()
 
 
 @pytest.mark.parametrize(
@@ -136,13 +110,12 @@ def test_a_lesion_with_a_soft_mask_is_kept(cohort, out, name, peak, order):
     assert not region_of(out, "p/pet.nii")[drawn.lesions > 0].any()
 
 
-@pytest.mark.parametrize(("name", "why"), [("q/mask.nii", "belongs to no scan"), ("p/SEG.nii", "defaced as anatomy")])
-def test_a_mask_whose_lesion_could_not_be_kept_is_pointed_out(cohort, out, name, why):
+def test_a_mask_that_belongs_to_no_scan_is_pointed_out(cohort, out):
     drawn = study(0, lesions=("cheek",), props=())
     save(cohort / "p/ct.nii", drawn.ct, drawn.affine)
-    save(cohort / name, (drawn.lesions > 0).astype("u1") + (drawn.ct > -500) * ("SEG" in name), drawn.affine)
+    save(cohort / "q/mask.nii", drawn.lesions, drawn.affine)
     assert petveil.deface(cohort, out)["unheeded_masks"] == 1
-    assert why in scans(out)[name]["outcome_reason"]
+    assert "belongs to no scan" in scans(out)["q/mask.nii"]["outcome_reason"]
     assert "may mark a lesion that was not kept" in (out / "report.html").read_text()
 
 

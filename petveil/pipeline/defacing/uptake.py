@@ -34,23 +34,24 @@ def has_unmarked_focus(source: Source, region: Region, levels: Levels, marked: n
         return False
     soft_tissue = np.median(tissue)
     places = np.argwhere((pet.values > FOCAL * soft_tissue) & (pet.values == maximum_filter(pet.values, 3)))
-    peaks, heights = transform(pet.affine, places), pet.values[tuple(places.T)]
-    is_open = ~region.spares_for_the_brain(peaks)
+    peaks = transform(pet.affine, places)
     if len(marked):
-        is_open &= KDTree(marked).query(peaks)[0] > BLUR_MM
+        peaks = peaks[KDTree(marked).query(peaks)[0] > BLUR_MM]
+
+    def highest_replaced(centre: np.ndarray, radius: float) -> float:
+        """Only what would be replaced counts, since the brain beside it is brighter than any lesion."""
+        points = centre + _ball(radius)
+        return float(np.nanmax(pet.at(points[region.holds(points)]), initial=0))
+
     mirror = region.pose @ np.diag([-1, 1, 1, 1]) @ np.linalg.inv(region.pose)
-    for peak, height in zip(peaks[is_open], heights[is_open], strict=True):
-        focus = peak + _ball(BLUR_MM)
-        if not region.holds(focus[pet.at(focus) > height / 2]).any():
+    for peak, is_spared in zip(peaks, region.spares_for_the_brain(peaks), strict=True):
+        height, opposite = highest_replaced(peak, BLUR_MM), transform(mirror, peak)
+        if height < max(FOCAL * soft_tissue, pet.at(peak) / 2):
             continue
-        opposite = transform(mirror, peak)
-        if np.linalg.norm(opposite - peak) < MIRROR_MM + BLUR_MM:
-            usual = FOCAL_IN_THE_MIDLINE * soft_tissue
-        else:
-            around = opposite + _ball(MIRROR_MM)
-            # The brain is brighter than any lesion, and says nothing of the gland beneath it.
-            usual = UNEVEN * np.nanmax(pet.at(around[~region.spares_for_the_brain(around)]), initial=0)
-        if height > usual:
+        if np.linalg.norm(opposite - peak) > MIRROR_MM + BLUR_MM:
+            if height > UNEVEN * highest_replaced(opposite, MIRROR_MM):
+                return True
+        elif height > FOCAL_IN_THE_MIDLINE * soft_tissue and not is_spared:
             return True
     return False
 

@@ -54,6 +54,11 @@ class Head:
     is_ambiguous: bool = False
 
     @property
+    def is_close(self) -> bool:
+        """Whether three quarters of the skin in view lie on the template's."""
+        return self.closeness > 0.75
+
+    @property
     def shows_face(self) -> bool:
         """The less of a face or of a head is in view, the closer its likeness must be. A clear chin counts too."""
         needed: float = max(
@@ -68,16 +73,17 @@ class Head:
     @property
     def hints_at_face(self) -> bool:
         """Enough of a face to need a look, whatever the outline around it."""
-        is_close = self.closeness > 0.75 and 0.55 < size_of(self.pose) < 1.25
         needed: float = np.interp(self.relief_in_view, [0.12, 0.3], [0.82, 0.68])
         if self.outline.chin > 0.8 and self.closeness > 0.85:  # a full neck spoils the outline, but not the chin
             needed = min(needed, 0.55)
-        return bool(is_close and self.relief_in_view > 0.12 and self.likeness > needed)
+        return bool(
+            self.is_close and 0.55 < size_of(self.pose) < 1.25 and self.relief_in_view > 0.12 and self.likeness > needed
+        )
 
     @property
     def needs_a_look(self) -> bool:
         """Part of a face, or so clear a crown that it is no knee or shoulder."""
-        return self.hints_at_face or (self.outline.crown > 0.6 and self.outline.score > 0.3 and self.closeness > 0.75)
+        return self.hints_at_face or (self.outline.crown > 0.6 and self.outline.score > 0.3 and self.is_close)
 
     @property
     def is_fitted(self) -> bool:
@@ -96,7 +102,7 @@ class Head:
         """Whether to cut by this pose. Part of a head that seems to lie upside down is more likely misread,
         and a loose fit may have followed a head rest that touches the face."""
         size = size_of(self.pose)
-        is_ordinary = self.pose[2, 2] > 0.6 * size and self.closeness > 0.75 and size > 0.62
+        is_ordinary = self.pose[2, 2] > 0.6 * size and self.is_close and size > 0.62
         is_slab = self.skin.grid.lattice.extent.min() < THINNEST_SLAB_MM
         is_loose = self.skin.shows_equipment and self.closeness < 0.8 and self.likeness < 0.7
         is_sure = (is_ordinary or self.is_beyond_doubt) and not (self.is_ambiguous or is_slab or is_loose)

@@ -26,6 +26,9 @@ def is_a_spin(overview: Grid, levels: Levels, modality: str) -> bool:
         if len(views) < FEWEST_VIEWS:
             continue
         views = views[np.linspace(0, len(views) - 1, min(len(views), MOST_VIEWS)).round().astype(int)]
+        peaks = views.max(2)
+        if ((peaks.max(0) > peaks.mean() / 3) & (peaks.min(0) < peaks.mean() / 12)).any():
+            continue  # a row is filled in one view and empty in another
         # Sorted, a row no longer shows where things lie, so a limb that only runs aslant does not change.
         change = _change(np.sort(views, axis=2))
         if change > LEAST_CHANGE and any(_change(of_row(views, 2)) < MOST_DRIFT * change for of_row in invariants):

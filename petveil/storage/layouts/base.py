@@ -1,9 +1,10 @@
 """What a layout must do, and what it is given to do it with."""
 
-import hmac
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+
+from petveil.storage.key import digest
 
 
 class Place(NamedTuple):
@@ -66,7 +67,3 @@ class Layout(Protocol):
 
     def released(self, stem: str, owner: Owner) -> str:
         """The released path of a file that fits. Neither has the file's ending."""
-
-
-def digest(key: bytes, *texts: str) -> str:
-    return hmac.digest(key, "\0".join(texts).encode(errors="surrogateescape"), "sha256").hex()

@@ -4,8 +4,9 @@ import re
 
 from petveil.storage import vocabulary
 from petveil.storage.file_kinds import stem_of
+from petveil.storage.key import digest
 from petveil.storage.layouts import fields
-from petveil.storage.layouts.base import Layout, Owner, Place, Source, digest
+from petveil.storage.layouts.base import Layout, Owner, Place, Source
 from petveil.storage.layouts.grouping import claim_by_path
 from petveil.storage.tracers import is_tracer
 from petveil.storage.words import STUDY, claim_of, looks_like_a_name, tokens_of

@@ -55,9 +55,15 @@ def channel_names(description: Any) -> dict[int, Any]:
 
 
 def _label_names(description: Any) -> tuple[str, ...]:
-    """Version 2 has them as keys, and version 1 as values."""
+    """By value. Version 2 has them as keys, and may give a value several; version 1 has them as values."""
     labels = description.get("labels") if isinstance(description, dict) else None
-    return tuple(str(labels[key]) if key.isdecimal() else key for key in labels) if isinstance(labels, dict) else ()
+    names = defaultdict(list)
+    for key, given in labels.items() if isinstance(labels, dict) else ():
+        name, values = (given, key) if key.isdecimal() else (key, given)
+        for value in map(str, values if isinstance(values, list) else [values]):
+            if value.isdecimal() and len(value) <= 4:
+                names[int(value)].append(str(name))
+    return tuple(" ".join(names[value]) for value in range(max(names, default=-1) + 1))
 
 
 def _place_cases(cases: dict[str, re.Match[str]], describe: Callable[[str], Any]) -> dict[str, Place]:
