@@ -52,7 +52,9 @@ def test_the_chart_and_image_follow_the_package():
     dockerfile = (DEPLOY / "Dockerfile").read_text()
     for installer in (dockerfile, (DEPLOY.parent / "scripts/setup").read_text()):
         assert set(DEBIAN_PACKAGES.split()) <= set(installer.split())
-    assert f"BASE=python:{(DEPLOY.parent / '.python-version').read_text().strip()}-" in dockerfile
+    python = (DEPLOY.parent / ".python-version").read_text().strip()
+    assert f"BASE=python:{python}-" in dockerfile
+    assert f'requires-python = ">={python}"' in (DEPLOY.parent / "pyproject.toml").read_text()
 
 
 def test_the_image_copies_only_named_paths():
