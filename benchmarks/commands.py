@@ -31,9 +31,9 @@ from benchmarks.measuring import petveil
 from benchmarks.rating import serving
 from benchmarks.readers_speed import write_ratings
 from petveil.pipeline.matching.landmarks import MATCHERS
-from petveil.rating.records import LOG
-from petveil.rating.serve import collect
-from petveil.storage.rating_log import RatingLog
+from petveil.readers.rating.log import RatingLog
+from petveil.readers.rating.records import LOG
+from petveil.readers.rating.serve import collect
 
 #: Times each statement in turn in a new interpreter, so the first pays for the imports.
 CALLER = """

@@ -22,7 +22,7 @@ from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.phantom import head
 from petveil.pipeline.phantom.canvas import Canvas
 from petveil.pipeline.phantom.study import Scene, distort, draw_study, random_scene
-from petveil.storage.phantom_cohort import save_volume
+from petveil.storage.cohort.phantoms import save_volume
 
 BATCH = 144
 FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "glabella", "right_eye", "mouth", "chin")])

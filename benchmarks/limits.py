@@ -187,57 +187,64 @@ def long_scan(folder: Path, length_mm: int) -> Path:
     return scan(folder, (128, 128, length_mm // 3), (3, 3, 3))
 
 
-def storage(module: str) -> Any:
-    return import_module(f"petveil.storage.{module}")
+def module(name: str) -> Any:
+    return import_module(f"petveil.{name}")
 
 
 def find(path: Path) -> None:
-    cohort = storage("cohort").find_cohort(path)
-    storage("pseudonyms").released_paths(cohort, bytes(32))
+    cohort = module("storage.cohort.scans").find_cohort(path)
+    module("storage.release.pseudonyms").released_paths(cohort, bytes(32))
 
 
 def read_ratings(path: Path) -> None:
-    from petveil.settings_readers import RatingTable
+    from petveil.settings.readers import RatingTable
 
-    storage("ratings").read_ratings(path, RatingTable())
+    module("readers.tables.ratings").read_ratings(path, RatingTable())
 
 
 def read_study(path: Path) -> None:
-    storage("study").read_study(path)
+    module("readers.rating.study").read_study(path)
 
 
 def prepare_study(path: Path) -> None:
-    from petveil.rating.prepare import prepare
+    from petveil.readers.rating.prepare import prepare
 
-    with storage("rating_log").RatingLog(path.with_suffix(".sqlite"), create=True) as log:
-        prepare(storage("study").read_study(path), path, log)
+    with module("readers.rating.log").RatingLog(path.with_suffix(".sqlite"), create=True) as log:
+        prepare(module("readers.rating.study").read_study(path), path, log)
 
 
 def read_sidecar(path: Path) -> None:
     from petveil.errors import PetveilError
 
-    if hidden := storage("sidecars").hidden_keys(path):
+    if hidden := module("storage.release.companions.sidecars").hidden_keys(path):
         raise PetveilError(hidden[0])
 
 
 def find_photos(folder: Path) -> None:
-    storage("photos").find_photos(folder, storage("store").Store.open(folder.parent / "out", create=True))
+    module("storage.paper.photos").find_photos(
+        folder, module("storage.store.groups").Store.open(folder.parent / "out", create=True)
+    )
 
 
 def read_photo(path: Path) -> None:
     from petveil.errors import PetveilError
 
-    if storage("photos").read_photo(path) is None:
+    if module("storage.paper.photos").read_photo(path) is None:
         raise PetveilError("left out")
 
 
 def audit(path: Path) -> None:
     """What a worker does with one file, start-up included."""
     from petveil.settings import Settings
-    from petveil.stages.scan import audit_scan
+    from petveil.stages.audit.scan import audit_scan
 
-    cohort = storage("cohort").find_cohort(path)
-    audit_scan(storage("store").Store.open(path.parent / "out", create=True), cohort.root, cohort.scans[0], Settings())
+    cohort = module("storage.cohort.scans").find_cohort(path)
+    audit_scan(
+        module("storage.store.groups").Store.open(path.parent / "out", create=True),
+        cohort.root,
+        cohort.scans[0],
+        Settings(),
+    )
 
 
 LIMITS = {
@@ -248,20 +255,22 @@ LIMITS = {
     "table-cells": Limit("petveil.storage.tables:MOST_CELLS", table_cells, read_ratings, "cells at most", 20),
     "table-bytes": Limit("petveil.storage.tables:LARGEST_FILE", rating_bytes, read_ratings, "MB at most", 4),
     "workbook-bytes": Limit("petveil.storage.tables:LARGEST_FILE", workbook_bytes, read_ratings, "MB at most", 16),
-    "readers": Limit("petveil.settings_readers:MOST_READERS", rating_readers, read_ratings, "readers come to"),
-    "attributes": Limit("petveil.storage.ratings:MOST_ATTRIBUTES", rating_attributes, read_ratings, "attributes come"),
-    "rating-cells": Limit("petveil.storage.ratings:MOST_CELLS", sparse_ratings, read_ratings, "items come to"),
-    "study-images": Limit("petveil.storage.study:MOST_IMAGES", study_images, read_study, "the limit"),
-    "study-ratings": Limit("petveil.rating.prepare:MOST_RATINGS", study_ratings, prepare_study, "the limit is"),
-    "study-volume": Limit("petveil.storage.study_images:LARGEST_VOLUME", study_volume, prepare_study, "the limit", 4),
+    "readers": Limit("petveil.settings.readers:MOST_READERS", rating_readers, read_ratings, "readers come to"),
+    "attributes": Limit(
+        "petveil.readers.tables.ratings:MOST_ATTRIBUTES", rating_attributes, read_ratings, "attributes come"
+    ),
+    "rating-cells": Limit("petveil.readers.tables.ratings:MOST_CELLS", sparse_ratings, read_ratings, "items come to"),
+    "study-images": Limit("petveil.readers.rating.study:MOST_IMAGES", study_images, read_study, "the limit"),
+    "study-ratings": Limit("petveil.readers.rating.prepare:MOST_RATINGS", study_ratings, prepare_study, "the limit is"),
+    "study-volume": Limit("petveil.readers.rating.images:LARGEST_VOLUME", study_volume, prepare_study, "the limit", 4),
     "toml-bytes": Limit("petveil.settings:LARGEST_TOML", study_bytes, read_study, "MB at most", 4),
-    "json-bytes": Limit("petveil.storage.cohort:LARGEST_JSON", sidecar_bytes, read_sidecar, "not a JSON", 4),
-    "photos": Limit("petveil.storage.photos:MOST_PHOTOS", photo_files, find_photos, "JPEG or PNG files", 50),
-    "photo-pixels": Limit("petveil.storage.photos:MOST_PIXELS", photo_pixels, read_photo, "left out"),
-    "slice": Limit("petveil.storage.nifti:MOST_VOXELS_IN_A_SLICE", wide_slices, audit, "the limit is"),
-    "scan-bytes": Limit("petveil.storage.nifti:MOST_BYTES", many_slices, audit, "the limit is", 64),
-    "frames": Limit("petveil.storage.nifti:MOST_BYTES", many_frames, audit, "the limit is", 64),
-    "scan-length": Limit("petveil.storage.nifti:LONGEST_MM", long_scan, audit, "the limits are"),
+    "json-bytes": Limit("petveil.storage.cohort.scans:LARGEST_JSON", sidecar_bytes, read_sidecar, "not a JSON", 4),
+    "photos": Limit("petveil.storage.paper.photos:MOST_PHOTOS", photo_files, find_photos, "JPEG or PNG files", 50),
+    "photo-pixels": Limit("petveil.storage.paper.photos:MOST_PIXELS", photo_pixels, read_photo, "left out"),
+    "slice": Limit("petveil.storage.formats.nifti:MOST_VOXELS_IN_A_SLICE", wide_slices, audit, "the limit is"),
+    "scan-bytes": Limit("petveil.storage.formats.nifti:MOST_BYTES", many_slices, audit, "the limit is", 64),
+    "frames": Limit("petveil.storage.formats.nifti:MOST_BYTES", many_frames, audit, "the limit is", 64),
+    "scan-length": Limit("petveil.storage.formats.nifti:LONGEST_MM", long_scan, audit, "the limits are"),
 }
 
 

@@ -19,17 +19,17 @@ from scipy.ndimage import gaussian_filter
 from benchmarks.paper_portraits import PUBLISHED_PHOTOS, portrait, write_portraits
 from petveil import phantom
 from petveil.flows.matching import match
-from petveil.flows.photos import landmark_photos
+from petveil.flows.paper.photos import landmark_photos
 from petveil.flows.run import Run, open_run
-from petveil.pipeline.faces.landmarks import Landmarker
 from petveil.pipeline.faces.sculpt import Shape
+from petveil.pipeline.pictures.landmarks import Landmarker
 from petveil.settings import load_settings
-from petveil.stages.objectives import retrieval
-from petveil.stages.series import Entry, Series, Side, summarise
-from petveil.storage.blocks import Member
+from petveil.stages.audit.comparisons import Entry, Series, Side, summarise
+from petveil.stages.paper.objectives import retrieval
 from petveil.storage.models import load_models
-from petveil.storage.photos import find_photos
-from petveil.storage.variables import LANDMARKS
+from petveil.storage.paper.photos import find_photos
+from petveil.storage.store.blocks import Member
+from petveil.storage.store.variables import LANDMARKS
 
 PATIENTS = 853
 NEWCOMERS = 10

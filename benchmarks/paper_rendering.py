@@ -14,9 +14,9 @@ from pathlib import Path
 
 from benchmarks.plain_recipe import render
 from petveil.settings import load_settings
-from petveil.stages.scan import audit_scan
-from petveil.storage.cohort import find_cohort
-from petveil.storage.store import Store
+from petveil.stages.audit.scan import audit_scan
+from petveil.storage.cohort.scans import find_cohort
+from petveil.storage.store.groups import Store
 
 
 def ours(study: Path) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 import PIL.Image
 import psutil
 
-from petveil.rating import records
+from petveil.readers.rating import records
 
 COMMAND = [sys.executable, "-c", "from petveil.cli import main; main()", "readers", "collect", "--port", "0"]
 

@@ -12,7 +12,7 @@ from petveil.pipeline.readers.fit_check import check_fit
 from petveil.pipeline.readers.forecast import Design
 from petveil.pipeline.readers.pilot import Pilot, fit_pilot
 from petveil.pipeline.readers.planning import readers_needed
-from petveil.settings_readers import Planning
+from petveil.settings.readers import Planning
 
 IMAGES = np.transpose(np.triu_indices(19, 1))
 BANDS = ((2, 20), (2, 4), (5, 9), (10, 20))

@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from benchmarks.measuring import petveil
 from petveil.pipeline.readers.simulation import draw_studies, simulate
-from petveil.settings_readers import Simulation
+from petveil.settings.readers import Simulation
 
 SAMPLED_STUDIES = 3
 

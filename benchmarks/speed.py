@@ -13,7 +13,7 @@ import nibabel as nib
 import numpy as np
 
 from benchmarks.measuring import linked_cohort, measure, petveil
-from petveil.storage.phantom_cohort import save_volume
+from petveil.storage.cohort.phantoms import save_volume
 
 
 def with_ten_times_the_voxels(study: Path, path: Path) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from petveil.storage.phantom_cohort import save_volume
+from petveil.storage.cohort.phantoms import save_volume
 
 
 def add_blobs(folder: Path, numbers: range) -> None:

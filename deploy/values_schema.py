@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from petveil.settings import Settings
-from petveil.settings_readers import Simulation
+from petveil.settings.readers import Simulation
 
 Schema = dict[str, Any]
 SCHEMA_FILE = Path(__file__).parent / "chart" / "values.schema.json"

@@ -65,8 +65,8 @@ def deface(
 
 def verify(out: Where) -> list[str]:
     """How `out/cohort` differs from what passed the second audit. Empty means not at all."""
-    from petveil.storage import manifest
     from petveil.storage.files import locate, output_errors
+    from petveil.storage.release import manifest
 
     with output_errors(locate(out)):
         return manifest.verify(locate(out))
@@ -74,7 +74,7 @@ def verify(out: Where) -> list[str]:
 
 def forget(out: Where, patient: str, *, undo: bool = False) -> dict[str, Any]:
     """Remove all that was derived from a patient, given by name or opaque id, and pass over their files from now on."""
-    from petveil.stages.forget import forget_patient
+    from petveil.stages.release.forget import forget_patient
     from petveil.storage.files import locate
 
     return forget_patient(locate(out), patient, undo=undo)
@@ -120,7 +120,7 @@ def phantom(
 def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> dict[str, Any]:
     """Write phantoms to `out/phantoms`, and audit them into `out`."""
     from petveil.storage.files import locate, make_folder, output_errors
-    from petveil.storage.output_folder import check_output
+    from petveil.storage.release.overwriting import check_output
 
     folder = locate(out)
     cohort: Any = folder / "phantoms"

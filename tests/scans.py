@@ -10,11 +10,11 @@ import nibabel as nib
 import numpy as np
 
 from petveil.pipeline.faces.examination import examine
-from petveil.pipeline.faces.landmarks import Landmarker
 from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Lattice
 from petveil.pipeline.phantom.study import Scene, draw_study
+from petveil.pipeline.pictures.landmarks import Landmarker
 from petveil.storage.models import load_models
 
 FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "right_eye", "mouth", "chin")])
@@ -76,8 +76,8 @@ def command(*arguments, **options):
 
 def run_here(monkeypatch):
     """Jobs run in the test's own process, where they are quick and can be given faults."""
-    from petveil.flows.tracking import Tracker
-    from petveil.flows.workers import Workers
+    from petveil.flows.runtime.tracking import Tracker
+    from petveil.flows.runtime.workers import Workers
     from petveil.stages.attempt import Fault, Sealed, attempt
 
     def submit(self, function, *arguments, **_):

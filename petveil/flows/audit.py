@@ -7,27 +7,27 @@ from importlib.util import find_spec
 from typing import Any
 
 from petveil.errors import PetveilError
-from petveil.flows.denoising import denoise_deep
 from petveil.flows.matching import match
-from petveil.flows.objectives import score_objectives
-from petveil.flows.photos import landmark_photos
-from petveil.flows.progress import progress
+from petveil.flows.paper.denoising import denoise_deep
+from petveil.flows.paper.objectives import score_objectives
+from petveil.flows.paper.photos import landmark_photos
 from petveil.flows.run import Choice, Run, futures_in, open_run
+from petveil.flows.runtime.progress import progress
 from petveil.report.audit import audit_report
 from petveil.settings import Exclusions, Settings
-from petveil.stages.comparison import denoiser_sheets
-from petveil.stages.exclusions import exclude, study_of
-from petveil.stages.folds import imported_models
-from petveil.stages.objectives import OBJECTIVE_COLUMNS, objective_rows
-from petveil.stages.review import Sheet, audit_sheets, draw_sheet, tidy_review, write_review_index
-from petveil.stages.series import MATCH_COLUMNS, Photos, audit_series, match_rows, why_no_matching
-from petveil.stages.summary import audit_summary, run_counts, scan_rows
-from petveil.storage.exclusions import read_exclusions
+from petveil.stages.audit.comparisons import MATCH_COLUMNS, Photos, audit_series, match_rows, why_no_matching
+from petveil.stages.audit.review import Sheet, audit_sheets, draw_sheet, tidy_review, write_review_index
+from petveil.stages.audit.summary import audit_summary, run_counts, scan_rows
+from petveil.stages.paper.denoiser_sheets import denoiser_sheets
+from petveil.stages.paper.exclusions import exclude, study_of
+from petveil.stages.paper.folds import imported_models
+from petveil.stages.paper.objectives import OBJECTIVE_COLUMNS, objective_rows
 from petveil.storage.files import Location, locate, write_csv, write_file, write_json
-from petveil.storage.output_folder import check_output
-from petveil.storage.photos import find_photos
-from petveil.storage.results import SCAN_COLUMNS, ScanResult, representatives
-from petveil.storage.withdrawals import read_withdrawals
+from petveil.storage.paper.exclusions import read_exclusions
+from petveil.storage.paper.photos import find_photos
+from petveil.storage.release.overwriting import check_output
+from petveil.storage.release.withdrawals import read_withdrawals
+from petveil.storage.store.results import SCAN_COLUMNS, ScanResult, representatives
 
 Summary = dict[str, Any]
 
@@ -97,7 +97,7 @@ def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: C
     write_file(run.out / "report.html", report(summary), private=False)
     write_json(run.out / "summary.json", summary, private=False)
     if run.tracker.is_watched:
-        from petveil.flows.artifacts import show_run
+        from petveil.flows.runtime.artifacts import show_run
 
         failures = [(run.store.alias(r.scan.patient), r.modality, r.public_reason) for r in results if r.has_failed]
         show_run(summary, failures)

@@ -10,29 +10,35 @@ from typing import Any
 from petveil.errors import PetveilError, ScanError
 from petveil.flows.audit import Summary, publish, review, trouble_in
 from petveil.flows.matching import match
-from petveil.flows.progress import progress
 from petveil.flows.run import Choice, Run, drop_scans, futures_in, open_run, public_cause
+from petveil.flows.runtime.progress import progress
 from petveil.report.deface import deface_report
 from petveil.settings import Settings
-from petveil.stages import earlier
 from petveil.stages.attempt import Later
-from petveil.stages.deface_jobs import StudyJob, note_unheeded_masks, plan_jobs
-from petveil.stages.deface_summary import lesion_rows, release_sheets, release_summary, series_after
-from petveil.stages.matching_proof import STILL_MATCH, UNMEASURED, faces_still_match, held_back, matching_unmeasured
-from petveil.stages.publication import next_register, publish_release
-from petveil.stages.series import MATCH_COLUMNS, Match, Series, audit_series, match_rows, summarise
-from petveil.stages.stored_release import standing_releases
-from petveil.stages.summary import audit_summary, scan_rows
-from petveil.stages.whole_cases import withhold_broken_cases
+from petveil.stages.audit.comparisons import MATCH_COLUMNS, Match, Series, audit_series, match_rows, summarise
+from petveil.stages.audit.summary import audit_summary, scan_rows
+from petveil.stages.deface.jobs import StudyJob, note_unheeded_masks, plan_jobs
+from petveil.stages.deface.stored_release import standing_releases
+from petveil.stages.deface.summary import lesion_rows, release_sheets, release_summary, series_after
+from petveil.stages.release import earlier
+from petveil.stages.release.matching_proof import (
+    STILL_MATCH,
+    UNMEASURED,
+    faces_still_match,
+    held_back,
+    matching_unmeasured,
+)
+from petveil.stages.release.publication import next_register, publish_release
+from petveil.stages.release.whole_cases import withhold_broken_cases
 from petveil.storage.files import Location, is_inside, locate, write_csv
-from petveil.storage.key import load_key
-from petveil.storage.ledger import AS_DEFACED, Ledger
-from petveil.storage.manifest import NAME as MANIFEST
-from petveil.storage.output_folder import check_output
-from petveil.storage.register import Registered
-from petveil.storage.register_migration import with_studies
-from petveil.storage.release import LESION_COLUMNS, RELEASE_COLUMNS, Release, Shelf
-from petveil.storage.results import SCAN_COLUMNS, ScanResult
+from petveil.storage.release.folder import LESION_COLUMNS, RELEASE_COLUMNS, Release, Shelf
+from petveil.storage.release.key import load_key
+from petveil.storage.release.manifest import NAME as MANIFEST
+from petveil.storage.release.overwriting import check_output
+from petveil.storage.release.register import Registered
+from petveil.storage.release.register_migration import with_studies
+from petveil.storage.store.ledger import AS_DEFACED, Ledger
+from petveil.storage.store.results import SCAN_COLUMNS, ScanResult
 
 #: `before` or `after` defacing, the queries' modality, the series, and its matches.
 Matched = list[tuple[str, str, Series, list[Match]]]
@@ -146,7 +152,7 @@ def _deface_studies(
         if all(result.scan.id in standing for result in to_do):
             waits[job.patient].append(partial(list, [standing[result.scan.id] for result in to_do]))
             continue
-        work = Later("petveil.stages.deface:deface_study")
+        work = Later("petveil.stages.deface.study:deface_study")
         timeout = run.settings.compute.timeout_seconds * len(job.results)
         passed_over = [scan_id for scan_id in job.paths if scan_id in decided]
         futures.append(

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from petveil.flows.run import Run
-from petveil.stages.matrix import Tile, fill_tile, pack_block, rank_row
-from petveil.stages.plan import MATRIX_VERSION
-from petveil.stages.series import Entry, Match, Series, Side
-from petveil.storage.blocks import Block, plan_blocks
-from petveil.storage.store import Group, key_of
+from petveil.stages.audit.comparisons import Entry, Match, Series, Side
+from petveil.stages.audit.matrix import Tile, fill_tile, pack_block, rank_row
+from petveil.stages.audit.plan import MATRIX_VERSION
+from petveil.storage.store.blocks import Block, plan_blocks
+from petveil.storage.store.groups import Group, key_of
 
 
 def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from petveil.flows.progress import progress
+from petveil.flows.runtime.progress import progress
 
 #: A whole body takes about half a gigabyte while it is drawn.
 MOST_AT_ONCE = 6

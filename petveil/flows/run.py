@@ -13,30 +13,30 @@ from functools import partial
 from typing import Any
 
 from petveil.errors import PetveilError, ScanError
-from petveil.flows.progress import progress
-from petveil.flows.tracking import Tracker, tracking
-from petveil.flows.workers import JobError, Workers
+from petveil.flows.runtime.progress import progress
+from petveil.flows.runtime.tracking import Tracker, tracking
+from petveil.flows.runtime.workers import JobError, Workers
 from petveil.settings import Settings
 from petveil.stages.attempt import Later
-from petveil.stages.earlier import absent_scans
-from petveil.stages.models import store_models
-from petveil.stages.plan import plan_key, stored_result
-from petveil.stages.withdrawn import without_withdrawn
-from petveil.storage.blocks import drop_blocks
-from petveil.storage.cohort import Cohort, ScanFile, find_cohort
+from petveil.stages.audit.models import store_models
+from petveil.stages.audit.plan import plan_key, stored_result
+from petveil.stages.release.earlier import absent_scans
+from petveil.stages.release.withdrawn import without_withdrawn
+from petveil.storage.cohort.guessed_manifest import write_guessed_manifest
+from petveil.storage.cohort.scans import Cohort, ScanFile, find_cohort
 from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
-from petveil.storage.guessed_manifest import write_guessed_manifest
-from petveil.storage.ledger import Ledger
 from petveil.storage.listing import look_up
-from petveil.storage.lock import exclusive
 from petveil.storage.models import load_models
-from petveil.storage.output_folder import FOLDERS, withdraw_report
-from petveil.storage.records import REGISTER, open_store
-from petveil.storage.register import Register, Registered, write_register
-from petveil.storage.register_migration import current_register
-from petveil.storage.release import Shelf
-from petveil.storage.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
-from petveil.storage.store import Store
+from petveil.storage.release.folder import Shelf
+from petveil.storage.release.overwriting import FOLDERS, withdraw_report
+from petveil.storage.release.records import REGISTER, open_store
+from petveil.storage.release.register import Register, Registered, write_register
+from petveil.storage.release.register_migration import current_register
+from petveil.storage.store.blocks import drop_blocks
+from petveil.storage.store.groups import Store
+from petveil.storage.store.ledger import Ledger
+from petveil.storage.store.lock import exclusive
+from petveil.storage.store.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
 
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
@@ -91,7 +91,7 @@ class Run:
             elif self.settings.settle_seconds and time.time() - scan.modified < self.settings.settle_seconds:
                 started.append(ScanResult.unassessed(scan, STILL_ARRIVING))
             else:
-                job = Later("petveil.stages.scan:audit_scan")
+                job = Later("petveil.stages.audit.scan:audit_scan")
                 started.append(self.workers.submit(job, self.store, self.cohort.root, scan, self.settings))
                 self.tracker.warm_up()
         return started

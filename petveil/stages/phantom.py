@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from petveil.errors import PetveilError
+from petveil.storage.cohort.phantoms import SYNTHETIC_NOTE, mark_synthetic, save_volume
 from petveil.storage.files import Location
-from petveil.storage.phantom_cohort import SYNTHETIC_NOTE, mark_synthetic, save_volume
 
 MOST_PATIENTS = 100_000
 

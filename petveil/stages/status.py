@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Any
 
 from petveil.storage.files import Location, output_errors
-from petveil.storage.ledger import Ledger
-from petveil.storage.lock import is_held
-from petveil.storage.results import VERDICTS
-from petveil.storage.store import Store
+from petveil.storage.store.groups import Store
+from petveil.storage.store.ledger import Ledger
+from petveil.storage.store.lock import is_held
+from petveil.storage.store.results import VERDICTS
 
 
 def read_status(out: Location) -> dict[str, Any]:

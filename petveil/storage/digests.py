@@ -1,6 +1,7 @@
 """Digests of files' content."""
 
 import hashlib
+import hmac
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,3 +28,8 @@ def content_digest(parts: tuple[Location, ...], *, also: Mapping[Location, Any] 
 def sha256_of(path: Location) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def keyed_digest(key: bytes, *texts: str) -> str:
+    """What pseudonyms are cut from."""
+    return hmac.digest(key, "\0".join(texts).encode(errors="surrogateescape"), "sha256").hex()

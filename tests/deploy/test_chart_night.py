@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.tiny_cohort import add_heads
-from petveil.flows.cluster import LOCAL_CONFIG
+from petveil.flows.runtime.cluster import LOCAL_CONFIG
 from tests.deploy.control_plane import LEAST_VALUES
 from tests.deploy.local_node import LocalNode, selects
 from tests.service.servers import family, prefect_api, program, seaweedfs, wait_until

@@ -10,11 +10,11 @@ import dask
 import pytest
 import yaml
 
-from petveil.flows import prefect_server
-from petveil.flows.cluster import LOCAL_CONFIG
+from petveil.flows.runtime import prefect_server
+from petveil.flows.runtime.cluster import LOCAL_CONFIG
 from petveil.pipeline.native import DEBIAN_PACKAGES
 from petveil.settings import merged
-from petveil.settings_service import load_jobs
+from petveil.settings.service import load_jobs
 from tests.deploy.control_plane import CHART, DEPLOY, LEAST_VALUES, helm
 
 

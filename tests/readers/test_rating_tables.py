@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from petveil import readers
 from petveil.errors import PetveilError
-from petveil.settings_readers import RatingTable
-from petveil.storage.rating_cells import parse_seconds
-from petveil.storage.ratings import read_ratings
+from petveil.readers.tables.cells import parse_seconds
+from petveil.readers.tables.ratings import read_ratings
+from petveil.settings.readers import RatingTable
 
 LONG = "reader,item,rating\nA,1,1\nA,2,2\nA,3,4\nB,1,1\nB,2,4\nB,3,4\n"
 

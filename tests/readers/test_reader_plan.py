@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from benchmarks.readers_plan import IMAGES, World, studies, true_answer, try_world
 from petveil import readers
-from petveil.cli_readers import app
+from petveil.cli.readers import app
 from petveil.errors import PetveilError
 from petveil.pipeline.readers.forecast import Design, all_pairs, forecast
 from petveil.pipeline.readers.pilot import Model, Pilot, fit_pilot

@@ -15,7 +15,7 @@ from sklearn.metrics import cohen_kappa_score
 from petveil import readers
 from petveil.errors import PetveilError
 from petveil.pipeline.readers import simulation
-from petveil.settings_readers import Simulation
+from petveil.settings.readers import Simulation
 
 
 @pytest.mark.parametrize(

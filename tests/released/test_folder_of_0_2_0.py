@@ -13,9 +13,9 @@ import pytest
 
 import petveil
 from petveil import PetveilError
-from petveil.rating import records
-from petveil.storage.register import read_register
-from petveil.storage.store import Group
+from petveil.readers.rating import records
+from petveil.storage.release.register import read_register
+from petveil.storage.store.groups import Group
 from tests.scans import rows, save, scans
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -12,8 +12,8 @@ import xarray as xr
 import zarr
 
 import petveil
-from petveil.rating import records
-from tests.rating.conftest import Bench, Reader
+from petveil.readers.rating import records
+from tests.readers.rating.conftest import Bench, Reader
 from tests.scans import rows, scans, stored
 
 

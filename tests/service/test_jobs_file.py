@@ -1,7 +1,7 @@
 import pytest
 
 from petveil.errors import PetveilError
-from petveil.settings_service import load_jobs
+from petveil.settings.service import load_jobs
 
 AUDIT = '[jobs.nightly]\ncommand = "audit"\ncohort = "scans"\nout = "s3://results/audit/"\n'
 
@@ -59,7 +59,7 @@ def test_a_fault_is_named(load, text, named):
 
 @pytest.mark.parametrize(("line", "named"), [('cron = "2am"', "nightly.cron"), ('timezone = "CEST"', "timezone")])
 def test_a_bad_schedule_is_named(load, line, named):
-    from petveil.flows.deployments import schedules_of
+    from petveil.service.deployments import schedules_of
 
     with pytest.raises(PetveilError, match=named):
         schedules_of(*load(AUDIT + line))

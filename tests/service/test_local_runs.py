@@ -11,7 +11,7 @@ import pytest
 import petveil
 from benchmarks.faults import audit_command, finished_scans, results
 from benchmarks.tiny_cohort import add_blobs
-from petveil.storage.lock import exclusive
+from petveil.storage.store.lock import exclusive
 from tests.service.servers import family, is_alive, program, running, wait_until
 
 

@@ -13,12 +13,12 @@ import petveil
 from benchmarks.faults import leftovers, upload
 from benchmarks.tiny_cohort import add_blobs
 from petveil.errors import PetveilError
-from petveil.storage import lease
 from petveil.storage.files import replacing, sweep_drafts, write_file
-from petveil.storage.lease import Lease
 from petveil.storage.listing import list_files
-from petveil.storage.lock import LOCK, BusyError, exclusive, is_held
-from petveil.storage.store import Group
+from petveil.storage.store import lease
+from petveil.storage.store.groups import Group
+from petveil.storage.store.lease import Lease
+from petveil.storage.store.lock import LOCK, BusyError, exclusive, is_held
 from tests.service.servers import Cable
 
 

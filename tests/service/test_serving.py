@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import petveil
-from petveil.storage.lock import exclusive
+from petveil.storage.store.lock import exclusive
 from tests.service.servers import family, free_ports, is_alive, prefect_api, running, wait_until
 
 pytestmark = pytest.mark.xdist_group("serving")

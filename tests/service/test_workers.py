@@ -5,9 +5,9 @@ import psutil
 import pytest
 
 from petveil.errors import PetveilError, ScanError
-from petveil.flows.workers import JOBS_THAT_MEAN_AN_OUTAGE, JobError, Workers
+from petveil.flows.runtime.workers import JOBS_THAT_MEAN_AN_OUTAGE, JobError, Workers
 from petveil.settings import Compute
-from petveil.storage.store import Store
+from petveil.storage.store.groups import Store
 from tests.service.scripted import act
 from tests.service.servers import DaskCluster, wait_until
 
@@ -67,8 +67,8 @@ def test_a_job_that_kills_its_worker_harms_no_other(workers, tmp_path):
 
 
 def test_jobs_that_hang_time_out_and_free_their_workers(workers, tmp_path, monkeypatch):
-    monkeypatch.setattr("petveil.flows.cluster.ANSWER_SECONDS", 3)
-    monkeypatch.setattr("petveil.flows.cluster.RESTART_SECONDS", 5)
+    monkeypatch.setattr("petveil.flows.runtime.cluster.ANSWER_SECONDS", 3)
+    monkeypatch.setattr("petveil.flows.runtime.cluster.RESTART_SECONDS", 5)
     for hung in [workers.submit(act, tmp_path / step, step, timeout=2) for step in ("hang", "freeze")]:
         assert "timed out after 2 s" in str(hung.exception())
     wait_until(lambda: not any(psutil.pid_exists(int(file.read_text())) for file in tmp_path.glob("*.pid")))
@@ -116,7 +116,7 @@ def test_waiting_behind_another_run_is_no_time_out(cluster, tmp_path):
 @pytest.mark.parametrize("has_joined_late", [False, True])
 def test_a_worker_with_other_code_is_refused(has_joined_late, other_build, tmp_path, monkeypatch):
     if has_joined_late:
-        monkeypatch.setattr("petveil.flows.cluster.prepare_workers", lambda *_: None)
+        monkeypatch.setattr("petveil.flows.runtime.cluster.prepare_workers", lambda *_: None)
     with Workers(Compute(scheduler=other_build.address)) as workers:
         error = workers.submit((tmp_path / "a").touch).exception()
     assert "give both the same" in str(error) and not isinstance(error, ScanError)

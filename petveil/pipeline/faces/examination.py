@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 
 from petveil.errors import ScanError
-from petveil.pipeline.faces.burnt_in_text import holds_text
 from petveil.pipeline.faces.head import SHORTEST_VIEW_MM, Head, find_head
+from petveil.pipeline.faces.head_signs import with_bare_skull_filled
 from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.solid import hollow_of, with_dots_joined
 from petveil.pipeline.faces.source import Glance, Source
-from petveil.pipeline.faces.spin import is_a_spin
-from petveil.pipeline.faces.witnesses import with_bare_skull_filled
 from petveil.pipeline.grid import Grid, Lattice
+from petveil.pipeline.stacks.burnt_in_text import holds_text
+from petveil.pipeline.stacks.spin import is_a_spin
 
 USUAL_SPACINGS = ((2, 2, 2), (3, 2, 2), (3, 4, 4), (3, 1, 1), (5, 1, 1), (0.5, 0.5, 0.5), (1.25, 0.5, 0.5))
 NO_VOLUME = "it seems to be a stack of views of a turning body, not a volume; leave it out"

@@ -7,6 +7,7 @@ import numpy as np
 
 from petveil.errors import ScanError
 from petveil.pipeline.faces.fragment import face_poses, fragment_in
+from petveil.pipeline.faces.head_signs import ends_at_a_jaw, holds_a_vault
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate, Search, pose_gap
@@ -24,7 +25,6 @@ from petveil.pipeline.faces.surface import (
     turned,
 )
 from petveil.pipeline.faces.template import CENTRE, feature_rays
-from petveil.pipeline.faces.witnesses import ends_at_a_jaw, holds_a_vault
 from petveil.pipeline.grid import Grid, corners, transform
 
 #: Gives the smoothed skin around some world points.

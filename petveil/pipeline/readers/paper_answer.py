@@ -9,7 +9,7 @@ from petveil.pipeline.readers.mixture import fit_peaks
 from petveil.pipeline.readers.pilot import Pilot
 from petveil.pipeline.readers.ratings import histograms
 from petveil.pipeline.readers.simulation import fewest_readers, simulate
-from petveil.settings_readers import Planning, Simulation
+from petveil.settings.readers import Planning, Simulation
 
 RATINGS_PER_READER = 50_000
 FEWEST_SHARED_ITEMS = 10

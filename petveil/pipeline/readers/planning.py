@@ -12,7 +12,7 @@ from petveil.pipeline.readers.forecast import MOST_PAIRS, Design, Forecast, all_
 from petveil.pipeline.readers.paper_answer import PaperAnswer, paper_answer
 from petveil.pipeline.readers.pilot import Fit, Pilot, fit_pilot
 from petveil.pipeline.readers.ratings import Columns, Ratings, histograms
-from petveil.settings_readers import Planning
+from petveil.settings.readers import Planning
 
 LEVEL = 0.9
 QUANTILES = (0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc, log_ndtr
 
 from petveil.pipeline.readers.kappa import Sums
-from petveil.settings_readers import Simulation
+from petveil.settings.readers import Simulation
 
 # Pairs drawn at a time. It bounds memory, and keeps sums of squared scores exact in float32 (100² · 1024 < 2²⁴).
 CHUNK = 1024

@@ -1,0 +1,1 @@
+"""The steps that redo the published PET study."""

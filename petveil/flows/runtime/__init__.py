@@ -1,0 +1,1 @@
+"""Where jobs run, and what Prefect is told of them."""

@@ -1,0 +1,1 @@
+"""Render a face, and place landmarks on the picture."""

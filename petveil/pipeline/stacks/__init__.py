@@ -1,0 +1,1 @@
+"""Tell a volume from a stack of pictures."""

@@ -1,0 +1,259 @@
+"""Turn a study's files into the pictures that readers see: pixels alone, upright and square."""
+
+import gzip
+import io
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+import xxhash
+
+from petveil.errors import PetveilError
+from petveil.readers.rating.study import Image, Study, resolve
+
+LONGEST_SIDE = 2048
+LARGEST_VOLUME = 4 << 30
+PLANES = ("sagittal", "coronal", "axial")  # across the R, A and S axes
+Region = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Grey or RGB bytes. The region is left, top, width and height, as shares of the picture."""
+
+    pixels: np.ndarray
+    region: Region | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(repr((self.pixels.shape, self.region)).encode() + self.pixels.tobytes())
+
+    def png(self) -> bytes:
+        """Made from the bare array, so it holds nothing of the source file's metadata."""
+        file = io.BytesIO()
+        PIL.Image.fromarray(self.pixels).save(file, "PNG", compress_level=3)
+        return file.getvalue()
+
+
+class Painter:
+    """Draws a study's images. It keeps the last volume and mask, so slices of one file cost one read."""
+
+    def __init__(self, study: Study, study_file: Path) -> None:
+        self._study = study
+        self._study_file = study_file
+        self._read_volume = lru_cache(maxsize=2)(_read_volume)
+
+    def stamp(self, image: Image) -> str:
+        """Changes whenever the picture may have changed, and costs no read."""
+        files = [self._attempt(image, self._file(path).stat) for path in (image.path, image.mask) if path]
+        facts = [(file.st_size, file.st_mtime_ns, file.st_ctime_ns, file.st_ino) for file in files]
+        study = self._study
+        return xxhash.xxh3_128_hexdigest(repr((image, facts, study.window, study.level, study.crop_mm)).encode())
+
+    def draw(self, image: Image) -> Picture:
+        is_nifti = image.path.lower().endswith((".nii", ".nii.gz"))
+        return self._attempt(image, lambda: self._draw_slice(image) if is_nifti else self._draw_photo(image))
+
+    def _attempt(self, image: Image, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except (OSError, ValueError, EOFError, SyntaxError, zlib.error, PIL.Image.DecompressionBombError) as error:
+            cause = "not a NIfTI, PNG or JPEG file" if isinstance(error, PIL.UnidentifiedImageError) else error
+            raise PetveilError(f"{self._study_file}: image {image.id!r} ({image.path}): {cause}") from error
+
+    def _file(self, path: str) -> Path:
+        return resolve(path, self._study_file.parent)
+
+    def _window(self, values: np.ndarray, image: Image) -> np.ndarray:
+        window = image.window or self._study.window
+        level = self._study.level if image.level is None else image.level
+        if window is None or level is None:
+            raise ValueError("needs a window and a level, such as window = 400 and level = 40 for liver CT")
+        grey = np.nan_to_num(np.clip((values - level) / window + 0.5, 0, 1))
+        pixels = np.rint(grey * 255).astype(np.uint8)
+        if pixels.min() == pixels.max():
+            raise ValueError(f"is blank at window {window:g} and level {level:g}")
+        return pixels
+
+    def _draw_photo(self, image: Image) -> Picture:
+        with PIL.Image.open(self._file(image.path), formats=["PNG", "JPEG"]) as file:
+            photo = PIL.ImageOps.exif_transpose(file)
+        deep = photo.mode.startswith("I")
+        for setting in ("plane", "slice", "frame", "mask", "crop_mm", *(() if deep else ("window", "level"))):
+            if getattr(image, setting) is not None:
+                raise ValueError(f"{setting} does not apply to this kind of file")
+        if deep:
+            pixels = self._window(np.asarray(photo, np.float32), image)
+        else:
+            flat = PIL.Image.alpha_composite(PIL.Image.new("RGBA", photo.size, "black"), photo.convert("RGBA"))
+            pixels = np.asarray(flat.convert("L" if PIL.Image.getmodebase(photo.mode) == "L" else "RGB"))
+        marked = _mark(photo.size, image.region).T if image.region else None
+        return Picture(_square(pixels, 1, 1), _bounds(marked))
+
+    def _draw_slice(self, image: Image) -> Picture:
+        volume = self._read_volume(self._file(image.path), image.frame)
+        shape = volume.stored.shape
+        flat_axes = [axis for axis in range(3) if shape[axis] == 1]
+        world_axes = list(volume.turn[:, 0])
+        across = (
+            flat_axes[0] if flat_axes and not image.plane else world_axes.index(PLANES.index(image.plane or "axial"))
+        )
+        index, marked = image.slice, None
+        if image.mask:
+            labels = self._read_volume(self._file(image.mask), None).on_grid_of(volume)
+            inside: np.ndarray = labels == image.label if image.label else labels > 0
+            areas = inside.sum(axis=tuple({0, 1, 2} - {across}))
+            index = int(areas.argmax()) if index is None else index
+            if index < len(areas) and not areas[index]:
+                raise ValueError("its mask marks nothing" + (f" in slice {index}" if areas.any() else ""))
+        if index is None and shape[across] == 1:
+            index = 0
+        if index is None or index >= shape[across]:
+            raise ValueError(f"needs a slice from 0 to {shape[across] - 1}, or a mask to choose it")
+        layer = (slice(None),) * across + (index,)
+        if image.mask:
+            marked = inside[layer]
+        elif image.region:
+            marked = _mark(shape[:across] + shape[across + 1 :], image.region)
+
+        values = volume.upright(volume.stored[layer] * np.float64(volume.slope) + volume.offset, across)
+        marked = None if marked is None else volume.upright(marked, across)
+        height, width, drop = volume.pixel(across)
+        if abs(drop) * values.shape[1] > 0.5:
+            values, marked = _unshear(values, drop), None if marked is None else _unshear(marked, drop) >= 0.5
+        if crop_mm := image.crop_mm or self._study.crop_mm:
+            kept = _crop(values.shape, marked, (crop_mm / height, crop_mm / width))
+            values, marked = values[kept], None if marked is None else marked[kept]
+        return Picture(_square(self._window(values, image), height, width), _bounds(marked))
+
+
+@dataclass(frozen=True, eq=False)
+class _Volume:
+    """Voxels in the file's own order, in which users count slices. `turn` takes them to RAS."""
+
+    stored: np.ndarray
+    slope: float
+    offset: float
+    affine: np.ndarray
+    turn: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def upright(self, layer: np.ndarray, across: int) -> np.ndarray:
+        """As radiologists view it: the patient's right, or else front, on the left; head, or else front, on top."""
+        from nibabel.orientations import apply_orientation
+
+        ras = apply_orientation(np.expand_dims(layer, across), self.turn).squeeze(self.turn[across, 0])
+        return ras.T[::-1, ::-1]
+
+    def pixel(self, across: int) -> tuple[float, float, float]:
+        """An upright layer's pixel: height and width in mm, and the rows that a tilted gantry drops it by a column."""
+        axes = [axis for axis in np.argsort(self.turn[:, 0]) if axis != across]
+        right, down = (-self.turn[axis, 1] * self.affine[:3, axis] for axis in axes)
+        drop = right @ down / (down @ down)
+        return float(np.linalg.norm(down)), float(np.linalg.norm(right - drop * down)), float(drop)
+
+    def on_grid_of(self, other: _Volume) -> np.ndarray:
+        from nibabel.orientations import apply_orientation, inv_ornt_aff, ornt_transform
+
+        turn = ornt_transform(self.turn, other.turn)
+        stored = apply_orientation(self.stored, turn)
+        affine = self.affine @ inv_ornt_aff(turn, self.stored.shape)
+        if stored.shape != other.stored.shape or not np.allclose(affine, other.affine, atol=other.spacing.min() / 100):
+            raise ValueError("its mask lies on another grid; resample the mask to the image")
+        return stored if (self.slope, self.offset) == (1, 0) else np.rint(stored * self.slope + self.offset)
+
+
+def _read_volume(path: Path, frame: int | None) -> _Volume:
+    import nibabel
+
+    from petveil.storage.formats.nifti import MILLIMETRES
+
+    try:
+        file = nibabel.load(path)
+    except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
+        raise ValueError(f"{path.name} is not a NIfTI file, or its header is damaged") from error
+    if not isinstance(file, nibabel.Nifti1Image) or file.get_data_dtype().kind not in "iuf":
+        raise ValueError(f"{path.name} is not a volume of real numbers")
+    if np.prod(file.shape, dtype=float) * file.get_data_dtype().itemsize > LARGEST_VOLUME:
+        raise ValueError(f"{path.name} holds more than the limit of {LARGEST_VOLUME >> 30} GiB")
+    turn = nibabel.io_orientation(np.nan_to_num(file.affine))
+    if np.isnan(turn).any() or not np.isfinite(file.affine).all():
+        raise ValueError(f"{path.name} has no usable orientation")
+    stored = _inflate(path, file.dataobj) if path.suffix.lower() == ".gz" else file.dataobj.get_unscaled()
+    stored = stored.reshape((*(*file.shape, 1, 1)[:3], -1), order="F")
+    if (frame is None and stored.shape[3] > 1) or (frame or 0) >= stored.shape[3]:
+        raise ValueError(f"{path.name} needs a frame from 0 to {stored.shape[3] - 1}")
+    affine = file.affine.copy()
+    affine[:3] *= MILLIMETRES.get(int(file.header["xyzt_units"]) & 7, 1)
+    return _Volume(stored[..., frame or 0], file.dataobj.slope, file.dataobj.inter, affine, turn.astype(int))
+
+
+def _inflate(path: Path, voxels: Any) -> np.ndarray:
+    """Piece by piece, since one read of it all would hold the voxels twice."""
+    content = np.empty(math.prod(voxels.shape) * voxels.dtype.itemsize, np.uint8)
+    with gzip.open(path) as stream:
+        stream.seek(voxels.offset)
+        for piece in np.array_split(content, 1 + (len(content) >> 24)):
+            if stream.readinto(piece.data) < len(piece):
+                raise EOFError(f"{path.name} is cut off before its last voxel")
+        stream.read(1)  # gzip checks its checksum only on reaching the end
+    return content.view(voxels.dtype)
+
+
+def _mark(shape: tuple[int, ...], corners: tuple[int, int, int, int]) -> np.ndarray:
+    x0, y0, x1, y1 = corners
+    if not (x0 <= x1 < shape[0] and y0 <= y1 < shape[1]):
+        raise ValueError(f"region must be [x0, y0, x1, y1], the first and last corner within {shape[0]} × {shape[1]}")
+    marked = np.zeros(shape, bool)
+    marked[x0 : x1 + 1, y0 : y1 + 1] = True
+    return marked
+
+
+def _extent(marked: np.ndarray) -> list[tuple[int, int]]:
+    return [(int(indices.min()), int(indices.max()) + 1) for indices in marked.nonzero()]
+
+
+def _bounds(marked: np.ndarray | None) -> Region | None:
+    if marked is None:
+        return None
+    (top, bottom), (left, right) = _extent(marked)
+    rows, columns = marked.shape
+    return left / columns, top / rows, (right - left) / columns, (bottom - top) / rows
+
+
+def _unshear(layer: np.ndarray, drop: float) -> np.ndarray:
+    """Move each column down to where it lies in the patient. The corners that this opens are NaN."""
+    rows, columns = layer.shape
+    shifts = drop * np.arange(columns)
+    shifts -= shifts.min()
+    wanted = np.arange(rows + np.ceil(shifts.max()))
+    moved = (np.interp(wanted, np.arange(rows) + shifts[c], layer[:, c], np.nan, np.nan) for c in range(columns))
+    return np.column_stack(list(moved))
+
+
+def _crop(shape: tuple[int, ...], marked: np.ndarray | None, sides: tuple[float, float]) -> tuple[slice, ...]:
+    """A box about the region, or else the centre. It moves to stay in the slice, and grows to hold the region."""
+    extent = [(size // 2, size // 2 + 1) for size in shape] if marked is None else _extent(marked)
+    box = []
+    for size, (first, last), side in zip(shape, extent, sides, strict=True):
+        length = min(max(round(side), last - first), size)
+        start = min(max((first + last - length) // 2, 0), size - length)
+        box.append(slice(start, start + length))
+    return tuple(box)
+
+
+def _square(pixels: np.ndarray, height: float, width: float) -> np.ndarray:
+    """Resample pixels of this height and width into square ones, no more of them than a screen shows."""
+    extent = np.array([pixels.shape[1] * width, pixels.shape[0] * height])
+    columns, rows = np.rint(extent / max(min(height, width), extent.max() / LONGEST_SIDE)).clip(1).astype(int)
+    return np.asarray(PIL.Image.fromarray(pixels).resize((columns, rows), PIL.Image.Resampling.BILINEAR))

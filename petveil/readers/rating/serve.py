@@ -1,0 +1,166 @@
+"""Serve a study until it is stopped."""
+
+import ipaddress
+import shlex
+import signal
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import filelock
+import uvicorn
+
+from petveil.errors import PetveilError
+from petveil.readers.rating.app import make_app
+from petveil.readers.rating.log import RatingLog
+from petveil.readers.rating.prepare import prepare
+from petveil.readers.rating.records import LINKS, LOG, PathLike, export, progress, ratings_folder, write_links
+from petveil.readers.rating.study import read_study
+from petveil.storage.files import make_folder
+
+MOST_LINKS_SHOWN = 25
+
+
+def collect(
+    study: PathLike,
+    *,
+    out: PathLike | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8471,
+    url: str | None = None,
+    certificate: PathLike | None = None,
+    key: PathLike | None = None,
+    stop: threading.Event | None = None,
+) -> Path:
+    """Serve the rating app until Ctrl-C, SIGTERM or `stop` is set, then export the ratings and return that file.
+
+    `out` is the folder for the ratings and the readers' links; by default it lies beside the study file.
+    `url` is the address at which readers reach the server, if a proxy or a host name stands before it.
+    """
+    study_file = Path(study).expanduser().absolute()
+    settings = read_study(study_file)
+    folder = Path(out).expanduser().absolute() if out else ratings_folder(study_file)
+    _check_certificate(certificate, key)
+    with _only_server(folder), _listen(host, port) as listener, RatingLog(folder / LOG, create=True) as log:
+        address = _address(listener, host, url, secure=bool(certificate))
+        readers_before = log.secrets()
+        with log.transaction():
+            prepare(settings, study_file, log)
+            log.set_fact("address", address)
+        config = uvicorn.Config(
+            make_app(settings, log),
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=2,
+            ssl_certfile=certificate,
+            ssl_keyfile=key,
+        )
+        if left := [name for name in readers_before if name not in settings.readers]:
+            _say(f"No longer in the study, so their links are off and their ratings kept: {', '.join(left)}")
+        _announce(folder, address, write_links(log))
+        if not certificate and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            _say("Warning: this server speaks plain HTTP to the network. Use --certificate, or a proxy with HTTPS.")
+        _run(uvicorn.Server(config), listener, stop or threading.Event())
+    ratings, state = export(folder), progress(folder)
+    _say(f"Stopped with {state['rated']:,} of {state['total']:,} ratings made. To analyse them:")
+    _say(f"  petveil readers analyze {shlex.quote(str(ratings))} --scale {state['scale']} --out analysis")
+    return ratings
+
+
+def _run(server: uvicorn.Server, listener: socket.socket, stop: threading.Event) -> None:
+    """In a thread of its own, since a notebook's thread already has an event loop."""
+    ended = threading.Event()
+
+    def serve() -> None:
+        try:
+            server.run([listener])
+        finally:
+            ended.set()
+
+    in_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main else None
+    threading.Thread(target=serve, daemon=True).start()
+    try:
+        while not stop.is_set():
+            if ended.wait(0.1):
+                raise PetveilError("the server stopped by itself; every acknowledged rating is saved")
+    except KeyboardInterrupt:
+        pass
+    finally:
+        server.should_exit = True
+        ended.wait()
+        if in_main:
+            signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _only_server(folder: Path) -> Iterator[None]:
+    """A second server could change the pairs under the first. The lock ends with its process, however that ends."""
+    lock = filelock.FileLock(folder / "server.lock", mode=0o600, blocking=False)
+    try:
+        make_folder(folder)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise PetveilError(f"{folder}: this study is already being served; stop that server first") from error
+    except OSError as error:
+        raise PetveilError(f"{folder}: {error.strerror}; choose another folder with --out") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not host.strip():
+        raise PetveilError("--host is empty, which would mean every network")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise PetveilError(f"cannot listen on {host}, port {port}: {error}; see --host and --port") from error
+    # Without this, each answer waits 40 ms between its headers and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _address(listener: socket.socket, host: str, url: str | None, *, secure: bool) -> str:
+    if url:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.netloc or "#" in url or "?" in url:
+            raise PetveilError(f"--url must look like https://example.org/study/, not {url}")
+        return url.rstrip("/") + "/"
+    bound, port = listener.getsockname()[:2]
+    name = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else host
+    return f"{'https' if secure else 'http'}://{f'[{name}]' if ':' in name else name}:{port}/"
+
+
+def _check_certificate(certificate: PathLike | None, key: PathLike | None) -> None:
+    if key and not certificate:
+        raise PetveilError("--key needs --certificate")
+    if certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key)
+        except OSError as error:
+            raise PetveilError(f"{certificate}: cannot load it with its key, both in PEM: {error}") from error
+
+
+def _announce(folder: Path, address: str, links: dict[str, str]) -> None:
+    state = progress(folder)
+    _say(f"{state['pairs']:,} pairs, {len(links):,} readers; {state['rated']:,} of {state['total']:,} ratings made.")
+    _say(f"Each reader's secret link is in {folder / LINKS}")
+    # Anything but a terminal may be a log, which is no place for secrets.
+    if sys.stderr.isatty() and len(links) <= MOST_LINKS_SHOWN:
+        for name, link in links.items():
+            _say(f"  {name}: {link}")
+    _say(f"Serving at {address} until Ctrl-C. Each rating is saved as it is made.")
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""The pages and sentences of reader studies."""

@@ -1,0 +1,1 @@
+"""Read tables of ratings, in any of their forms."""

@@ -1,0 +1,1 @@
+"""Serve jobs on schedules, under Prefect."""

@@ -1,0 +1,1 @@
+"""Audit one scan, and match, review and sum up a cohort."""

@@ -1,0 +1,261 @@
+"""Who is matched against whom. A series is one matcher and denoiser over one set of queries."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from petveil.pipeline.matching.ranks import top_rates
+from petveil.settings import Settings
+from petveil.storage.store.blocks import Block, Member
+from petveil.storage.store.results import ScanResult, representatives
+
+SURFACE_MATCHERS = ("surface", "head")
+#: Runs through the matrix as a matcher does, for the distance to the own CT alone.
+PLACEMENT = "placement"
+FEWEST_PATIENTS = 2
+#: Too little to recognise, a strip from the eyes up or the mouth down still matches if it is this large and face-like.
+LEAST_COVERAGE, LEAST_LIKENESS = 0.12, 0.68
+#: Two scans of a study show the same part of a face if their coverage differs by less.
+SAME_VIEW = 0.15
+MATCH_COLUMNS = (
+    "path",
+    "matcher",
+    "denoiser",
+    "rank",
+    "gallery",
+    "rank_without_photos",
+    "rank_other_study",
+    "distance",
+    "nearest_stranger",
+    "note",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One study's face. Without a member, nothing could be measured on it, and as a query it is a miss."""
+
+    patient: str
+    study: str
+    path: str
+    member: Member | None
+
+    @classmethod
+    def of(cls, result: ScanResult, member: Member | None) -> Entry:
+        return cls(result.scan.patient, result.scan.study, result.scan.path, member)
+
+
+@dataclass(frozen=True)
+class Side:
+    """The queries or the gallery. `name` is that of its blocks in the store."""
+
+    name: str
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Photos:
+    """The blocks of nameless faces that join a gallery, one face for each photo; and the files that gave none."""
+
+    blocks: tuple[Block, ...] = ()
+    faces: int = 0
+    no_face: int = 0
+    unreadable: int = 0
+    other_files: int = 0
+
+    def summary(self) -> dict[str, int]:
+        return {name: count for name, count in vars(self).items() if name != "blocks"}
+
+
+@dataclass(frozen=True)
+class Series:
+    matcher: str
+    denoiser: str
+    queries: Side
+    gallery: Side
+    photos: Photos = Photos()
+
+    @property
+    def name(self) -> str:
+        return f"{self.matcher}.{self.queries.name}"
+
+    @property
+    def gallery_size(self) -> int:
+        """In patients, without the photos."""
+        return len({entry.patient for entry in self.gallery.entries if entry.member})
+
+
+@dataclass(frozen=True)
+class Match:
+    """See `rank_by_patient`. None is a miss, or nothing to compare with. Ranks are among patients."""
+
+    query: Entry
+    rank: int | None = None
+    rank_other_study: int | None = None
+    own: float | None = None
+    other_study: float | None = None
+    stranger: float | None = None
+    photos_nearer: int | None = None
+    photos_nearer_other_study: int | None = None
+
+    def rank_with_photos(self, other_studies: bool = False) -> int | None:
+        if other_studies:
+            return self.rank_other_study and self.rank_other_study + (self.photos_nearer_other_study or 0)
+        return self.rank and self.rank + (self.photos_nearer or 0)
+
+
+def contenders(results: Sequence[ScanResult], modality: str) -> list[ScanResult]:
+    """For each study, the file that stands for it in matching, if any shows some of a face.
+
+    The average head is fitted to a crown or a trunk too, and the skin that it finds there is no one's face. A noisy
+    scan stays in if it has the view of a clearer one of its study, or the rates would be of the easy scans alone.
+    """
+    clear = defaultdict(list)
+    for result in results:
+        is_strip = result.coverage > LEAST_COVERAGE and result.likeness > LEAST_LIKENESS
+        if result.verdict == "face" or result.confidence or is_strip:
+            clear[result.scan.patient, result.scan.study].append(result.coverage)
+
+    def has_clear_view(result: ScanResult) -> bool:
+        return any(abs(result.coverage - other) < SAME_VIEW for other in clear[result.scan.patient, result.scan.study])
+
+    return representatives(filter(has_clear_view, results), modality)
+
+
+def why_no_matching(results: Sequence[ScanResult]) -> str | None:
+    pets, cts = ({r.scan.patient for r in contenders(results, modality)} for modality in ("PET", "CT"))
+    if not pets or not cts:
+        missing = "neither a PET nor a CT" if pets == cts else "no CT" if pets else "no PET"
+        return f"Matching compares PETs with CTs, and {missing} in this cohort shows a face."
+    if pets.isdisjoint(cts):
+        return (
+            "No patient has both a PET and a CT that show a face. If some should, say whose each file is in a manifest."
+        )
+    if len(cts) < FEWEST_PATIENTS:
+        return "Only one patient has a CT that shows a face, so there is no one to tell them apart from."
+    return None
+
+
+def audit_series(
+    results: Sequence[ScanResult],
+    settings: Settings,
+    kept: Sequence[ScanResult] | None = None,
+    photos: Photos = Photos(),
+) -> list[Series]:
+    """Exclusions and photos concern the landmark matchers alone: `kept` are the results that those compare."""
+    series = []
+    for matcher in settings.matchers:
+        by_surface = matcher in SURFACE_MATCHERS
+        if not why_no_matching(chosen := results if by_surface or kept is None else kept):
+            pets, cts = contenders(chosen, "PET"), contenders(chosen, "CT")
+            gallery = side_of(cts, "CT", matcher, "none")
+            series += [
+                Series(matcher, name, side_of(pets, "PET", matcher, name), gallery, Photos() if by_surface else photos)
+                for name in (("none",) if by_surface else settings.denoise)
+                if any(f"landmarks-{name}" in pet.keys for pet in pets)
+            ]
+    return series
+
+
+def placement_series(by_landmarks: Sequence[Series]) -> list[Series]:
+    return list({one.denoiser: replace(one, matcher=PLACEMENT, photos=Photos()) for one in by_landmarks}.values())
+
+
+def paired(results: Sequence[ScanResult]) -> list[tuple[ScanResult, ScanResult]]:
+    """The PET and the CT of each study in which both show a face."""
+    cts = {(ct.scan.patient, ct.scan.study): ct for ct in contenders(results, "CT")}
+    return [(pet, ct) for pet in contenders(results, "PET") if (ct := cts.get((pet.scan.patient, pet.scan.study)))]
+
+
+def result_path(result: ScanResult, stage: str) -> str:
+    """What the deep denoiser makes depends on other patients, so it is stored apart from the scan's own results."""
+    return f"{'denoised' if stage == 'landmarks-deep' else 'scans'}/{result.scan.id}/{stage}"
+
+
+def side_of(results: Sequence[ScanResult], modality: str, matcher: str, denoiser: str) -> Side:
+    stage = "head" if matcher in SURFACE_MATCHERS else f"landmarks-{denoiser}"
+
+    def member(result: ScanResult) -> Member | None:
+        measured = result.coverage > 0 or matcher == "head" if stage == "head" else denoiser in result.confidence
+        return Member(result_path(result, stage), result.keys[stage]) if measured else None
+
+    name = f"{modality}-{matcher if stage == 'head' else stage}"
+    return Side(name, [Entry.of(result, member(result)) for result in results])
+
+
+def counted(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> list[Match]:
+    """The queries that have a CT to be found: in their own study, or else in another of their patient's."""
+    partners = _partners(series)
+    if other_studies:
+        return [match for match in matches if partners[match.query.patient] - {match.query.study}]
+    return [match for match in matches if match.query.study in partners[match.query.patient]]
+
+
+def summarise(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> dict[str, Any] | None:
+    """Rates over the counted queries. With photos, `without_photos` is the same entry among patients alone."""
+    if not (asked := counted(series, matches, other_studies=other_studies)):
+        return None
+    patients = [match.query.patient for match in asked]
+
+    def entry(ranks: list[int | None], gallery: int) -> dict[str, Any]:
+        ranked = [rank for rank in ranks if rank]
+        ranked_patients = [patient for rank, patient in zip(ranks, patients, strict=True) if rank]
+        return {
+            "matcher": series.matcher,
+            "denoiser": series.denoiser,
+            "gallery": gallery,
+            "queries": len(asked),
+            "patients": len(set(patients)),
+            "misses": len(asked) - len(ranked),
+            "median_rank": median(ranked) if ranked else None,
+            "top": top_rates(ranks, patients, gallery),
+            "top_without_misses": top_rates(ranked, ranked_patients, gallery) if ranked else None,
+        }
+
+    alone = entry([match.rank_other_study if other_studies else match.rank for match in asked], series.gallery_size)
+    if not (photos := series.photos.faces):
+        return alone
+    among_photos = entry([match.rank_with_photos(other_studies) for match in asked], series.gallery_size + photos)
+    return among_photos | {"photos": photos, "without_photos": alone}
+
+
+def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, Any]]:
+    partners, gallery = _partners(series), series.gallery_size + series.photos.faces
+    for match in matches:
+        query = match.query
+        if query.study not in partners[query.patient]:
+            note = "its study has no CT that shows a face, so it is not counted"
+        elif match.rank is None:
+            own = "its CT" if query.member else "it"
+            note = (
+                "too little of the face is in both scans"
+                if series.matcher in SURFACE_MATCHERS
+                else f"{own} has no landmarks"
+            )
+        else:
+            note = ""
+        yield {
+            "path": query.path,
+            "matcher": series.matcher,
+            "denoiser": series.denoiser,
+            "rank": match.rank_with_photos(),
+            "gallery": gallery,
+            "rank_without_photos": match.rank,
+            "rank_other_study": match.rank_with_photos(other_studies=True),
+            "distance": _rounded(match.own),
+            "nearest_stranger": _rounded(match.stranger),
+            "note": note,
+        }
+
+
+def _partners(series: Series) -> defaultdict[str, set[str]]:
+    studies = defaultdict(set)
+    for entry in series.gallery.entries:
+        studies[entry.patient].add(entry.study)
+    return studies
+
+
+def _rounded(distance: float | None) -> float | None:
+    return None if distance is None else float(f"{distance:.4g}")

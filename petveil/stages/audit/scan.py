@@ -1,0 +1,187 @@
+"""Audit one image file: store it, find its head, render it and place landmarks, redoing only what is not stored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from petveil.errors import ScanError
+from petveil.pipeline.faces.depths import face_depths, head_depths
+from petveil.pipeline.faces.examination import Examination, examine, silhouettes
+from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.source import Glance
+from petveil.pipeline.faces.surface import REACH_MM, Skin
+from petveil.pipeline.native import load_open3d
+from petveil.settings import Settings
+from petveil.stages.audit.hidden_faces import check_for_hidden_faces
+from petveil.stages.audit.mask_names import marks_lesions
+from petveil.stages.audit.models import landmarker
+from petveil.stages.audit.picture import store_landmarks, store_picture
+from petveil.stages.audit.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_denoisers, plan_key
+from petveil.storage.cohort.scans import ScanFile, beside
+from petveil.storage.digests import content_digest
+from petveil.storage.files import Location
+from petveil.storage.formats.nifti import open_nifti
+from petveil.storage.release.companions.sidecars import hidden_keys
+from petveil.storage.store.groups import Group, Receipt, Store, key_of
+from petveil.storage.store.results import ScanResult
+from petveil.storage.store.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES, Variable
+from petveil.storage.store.volume import Volume
+
+
+def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Settings) -> ScanResult:
+    # A library that cannot load must stop the run before any scan is judged without it.
+    landmarker(store)
+    load_open3d()
+    group = store.root / "scans" / scan.id
+    before = group.receipt(whole=False)
+    group.withdraw()
+    stored, glance = _store_volume(group, cohort, scan)
+    volume = Volume.of(group / "volume", stored)
+    claimed = scan.claimed or ("label" if marks_lesions(scan) else None)
+    head = _store_head(store, group / "head", stored.key, volume, claimed, glance)
+    receipts = {"volume": stored, "head": head}
+    if head.facts["pose"]:
+        source = volume.source().unmarked() if head.facts["is_hollow"] else volume.source()
+        receipts["picture"] = store_picture(group / "picture", head, source, settings.rendering)
+        for denoiser in per_scan_denoisers(settings):
+            name = f"landmarks-{denoiser}"
+            receipts[name] = store_landmarks(store, group / name, group / "picture", receipts["picture"], denoiser)
+    else:
+        group.keep_only(receipts)
+    hidden = stored.facts["hidden"] + (hidden_keys(beside(cohort, scan.sidecar)) if scan.sidecar else [])
+    result = _judged(scan, receipts, hidden, settings)
+    group.write(plan_key(scan, settings), result.facts(), files=group.holdings(*receipts))
+    return replace(result, computed=glance is not None or before is None or before.facts["keys"] != result.keys)
+
+
+def _store_head(
+    store: Store, group: Group, volume_key: str, volume: Volume, claimed: str | None, glance: Glance | None
+) -> Receipt:
+    key = key_of(HEAD_VERSION, volume_key, claimed)
+    if receipt := group.receipt(key):
+        return receipt
+    glance = glance or volume.source().glance()
+    found = examine(volume.source(), claimed, glance)
+    facts, arrays = head_facts(found), {SILHOUETTES: silhouettes(found.overview, found.levels)}
+    if head := found.head:
+        arrays |= depths_of(head.skin, head.pose, found.modality, found.levels)
+        facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())
+    elif not found.is_blank:
+        check_for_hidden_faces(landmarker(store), volume, glance, found)
+    return group.write(key, facts, arrays)
+
+
+def head_facts(found: Examination) -> dict[str, Any]:
+    facts = {"modality": found.modality, "levels": vars(found.levels), "blank": found.is_blank, "pose": None}
+    if not (head := found.head):
+        return facts
+    measured = ("shows_face", "is_beyond_doubt", "is_located", "likeness", "closeness", "out_of_view", "covered")
+    skin = {"skin_level": head.skin.level, "is_bared": head.skin.is_bared, "is_hollow": found.is_hollow}
+    return facts | {name: getattr(head, name) for name in measured} | {"pose": head.pose.tolist()} | skin
+
+
+def depths_of(
+    skin: Skin, pose: np.ndarray, modality: str, levels: Levels, reach: float = REACH_MM
+) -> dict[Variable, np.ndarray]:
+    face = face_depths(skin, pose, reach, patchy_over=levels.air if modality == "PET" else None)
+    return {FACE_DEPTHS: face, HEAD_DEPTHS: head_depths(skin, pose, reach)}
+
+
+def ingest(
+    group: Group,
+    parts: tuple[Location, ...],
+    facts: dict[str, Any],
+    *,
+    also: Callable[[int, int, np.ndarray], None] | None = None,
+    is_temporary: bool = False,
+) -> tuple[Receipt, Glance]:
+    """Read a file once, into the store. `also` is shown each slab's frame, first slice and real values."""
+    with open_nifti(parts) as stream:
+        volume = Volume(group, stream.layout)
+        glance = Glance(stream.layout.lattice, stream.layout.frames)
+
+        def glanced() -> Iterator[tuple[int, int, np.ndarray]]:
+            for frame, start, values in stream.slabs():
+                real = stream.layout.real(values)
+                glance.add(start, real)
+                if also:
+                    also(frame, start, real)
+                yield frame, start, values
+
+        files = volume.write(glanced(), is_temporary=is_temporary)
+    facts = facts | {"digest": stream.digest, "hidden": stream.hidden}
+    return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), glance
+
+
+def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Receipt, Glance | None]:
+    """The glance is None if the stored volume still stands."""
+    parts = tuple(beside(cohort, part) for part in scan.parts)
+    try:
+        if receipt := (group / "volume").receipt():
+            if receipt.facts["stamp"] == scan.stamp and receipt.key == key_of(VOLUME_VERSION, receipt.facts["digest"]):
+                return receipt, None
+            if receipt.key == key_of(VOLUME_VERSION, content_digest(parts)):
+                volume = Volume.of(group / "volume", receipt)
+                return volume.seal(receipt.key, receipt.files, receipt.facts | {"stamp": scan.stamp}), None
+            group.remove()
+        return ingest(group / "volume", parts, {"stamp": scan.stamp})
+    except ScanError:
+        group.remove()
+        raise
+    except (PermissionError, FileNotFoundError, IsADirectoryError) as error:
+        if error.filename not in map(str, parts):
+            raise
+        raise ScanError(f"it cannot be opened: {error.strerror}") from None
+
+
+def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], settings: Settings) -> ScanResult:
+    head = receipts["head"].facts
+    placed = {
+        name.removeprefix("landmarks-"): receipt.facts["confidence"]
+        for name, receipt in receipts.items()
+        if name.startswith("landmarks-") and receipt.facts["confidence"]
+    }
+    # A stricter confidence leaves landmarks out of matching, but never weakens a verdict.
+    confidence = {name: value for name, value in placed.items() if value >= settings.min_confidence}
+    by_surface = head.get("shows_face") or head.get("is_hollow")
+    signs = [sign for sign, shown in (("its surface", by_surface), ("landmarks", placed)) if shown]
+    flags = [
+        flag
+        for flag, share, most in (("cut", "out_of_view", 0.05), ("covered", "covered", 0.12))
+        if head.get(share, 0) > most
+    ]
+    if head["pose"] is None:
+        verdict = "no_head"
+        notes = ["every voxel has the same value" if head["blank"] else "no part of its outline fits a head"]
+    else:
+        verdict = "face" if signs else "head"
+        notes = [
+            f"a face was recognised by {' and '.join(signs)}"
+            if signs
+            else "part of a head is in view, but no face was recognised"
+        ]
+    if head.get("is_hollow"):
+        notes.append("the face is the hollow that this mask leaves")
+    if "cut" in flags and signs:
+        notes.append(f"{head['out_of_view']:.0%} of the face is cut off by the field of view")
+    if "covered" in flags and signs:
+        notes.append("an arm or another object lies over the face")
+    if scan.claimed and scan.claimed != head["modality"]:
+        flags.append("misnamed")
+        notes.append(f"its name says {scan.claimed}, but its voxels say {head['modality']}")
+    if hidden:
+        notes.append(f"it may hold identifying text in: {', '.join(hidden)}")
+    return ScanResult(
+        scan,
+        modality=head["modality"],
+        verdict=verdict,
+        reason="; ".join(notes),
+        flags=flags,
+        hidden=hidden,
+        coverage=head.get("coverage", 0),
+        likeness=head.get("likeness", 0),
+        confidence=confidence,
+        keys={name: receipt.key for name, receipt in receipts.items()},
+    )

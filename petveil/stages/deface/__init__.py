@@ -1,0 +1,1 @@
+"""Plan, write and prove the files of one study."""

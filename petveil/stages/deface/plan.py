@@ -1,0 +1,165 @@
+"""Decide what becomes of each file of a study: which region it gets, if any, and which lesions are kept."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from petveil.pipeline.defacing.proof import LESIONS_COVER, lesions_cover_face
+from petveil.pipeline.defacing.region import Region, plan_region
+from petveil.pipeline.defacing.uptake import has_unmarked_focus
+from petveil.pipeline.defacing.voxels import Voxels
+from petveil.pipeline.defacing.wrap import wraps_around
+from petveil.pipeline.faces.remaining import SAME_HEAD_MM
+from petveil.pipeline.faces.surface import tissue_level
+from petveil.pipeline.faces.template import feature_rays
+from petveil.pipeline.grid import transform
+from petveil.settings import Settings
+from petveil.stages.deface.jobs import StudyJob
+from petveil.stages.deface.labels import Judgement
+from petveil.stages.deface.motion import split_by_motion
+from petveil.stages.deface.original import Original
+from petveil.stages.deface.study_masks import UnreadMaskError, judge_masks
+from petveil.storage.store.groups import Store
+
+OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
+HOLLOW = "it is a hollow mask, in which a new face can be neither placed nor checked; fill it, or leave it out"
+NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file that shares its frame"
+MOVED = "the head moves, and in some frames its face cannot be placed; correct the motion, or leave those frames out"
+WRAPPED = "its face runs out of the view and comes back in on the other side; undo the wrap"
+NO_LESION_MASK = "its study's mask could not be read, so its lesions could not be kept"
+UNMARKED = "a PET of its study has focal uptake in the face that no mask marks; look at it, and mark what is to be kept"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A file, or those of its frames in which the head lay still, and the region to replace there."""
+
+    part: Original
+    region: Region
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """With placements, the file is defaced; with a refusal, withheld; with neither, its voxels are copied.
+
+    A mask that `has_no_skin`, such as a skull's, has no surface to check, so its region is checked to be featureless.
+    """
+
+    placements: Sequence[Placement] = ()
+    refusal: str | None = None
+    has_no_skin: bool = False
+
+
+@dataclass
+class StudyPlan:
+    """`frames` counts the places in which the study's files have the head."""
+
+    treatments: dict[str, Treatment] = field(default_factory=dict)
+    lesions: list[Voxels] = field(default_factory=list)
+    frames: int = 0
+
+
+def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], settings: Settings) -> StudyPlan:
+    parts = {file: split_by_motion(file) for file in originals}
+    leaders, regions = _place_regions([part for own in parts.values() for part in own], settings)
+    placed = [Placement(part, region) for part, region in regions.items()]
+    plan, judged, doubt = StudyPlan(frames=len(leaders)), {}, None
+    try:
+        judged = judge_masks(store, job, [one.part for one in placed], [one.region for one in leaders])
+    except UnreadMaskError:
+        doubt = NO_LESION_MASK
+    plan.lesions = [lesion for judgement in judged.values() for lesion in judgement.lesions]
+    doubt = doubt or next(_doubts(plan.lesions, list(judged.values()), placed), None)
+    for file, own in parts.items():
+        if all(part in regions for part in own):
+            treatment = _treat_scan([Placement(part, regions[part]) for part in own])
+        elif len(own) > 1:
+            treatment = Treatment(refusal=MOVED)
+        elif judgement := judged.get(file.result.scan.id):
+            same_grid = (one.region for one in placed if one.part.lattice.is_like(file.lattice))
+            treatment = _treat_mask(file, next(same_grid, leaders[0].region), judgement)
+        elif file.result.has_head:
+            treatment = Treatment(refusal=HOLLOW if _is_hollow(file) else NO_FACE)
+        else:
+            is_suspect = not file.facts["blank"] and any(_has_in_view(file, one.region) for one in leaders)
+            treatment = Treatment(refusal=OUT_OF_PLACE if is_suspect else None)
+        # A lesion's mask takes its outline from the skin, so it waits with the scans.
+        is_concerned = treatment.placements or file.is_mask or file.result.has_head
+        plan.treatments[file.result.scan.id] = Treatment(refusal=doubt) if doubt and is_concerned else treatment
+    return plan
+
+
+def _place_regions(parts: Sequence[Original], settings: Settings) -> tuple[list[Placement], dict[Original, Region]]:
+    """The sharpest and surest face in each place leads, and gives its region to all that lie as it does."""
+    leaders: list[Placement] = []
+    regions = {}
+    for part in sorted(parts, key=_fitness, reverse=True):
+        if leader := next((leader for leader in leaders if part.lies_as(leader.part)), None):
+            regions[part] = leader.region
+        elif part.locates_face and not _is_hollow(part) and not any(_is_inside(part, one.region) for one in leaders):
+            assert part.pose is not None
+            regions[part] = plan_region(part.skin, part.pose, whole_head=settings.defacing.extent == "head")
+            leaders.append(Placement(part, regions[part]))
+    return leaders, regions
+
+
+def _doubts(lesions: Sequence[Voxels], judged: Sequence[Judgement], placed: Sequence[Placement]) -> Iterator[str]:
+    """Reasons to hold the whole study for a person."""
+    if any(judgement.is_too_large for judgement in judged):
+        yield LESIONS_COVER
+    for one in placed:
+        near = [lesion.between(one.region.box(lesion.lattice)[0]).points for lesion in lesions]
+        kept = np.concatenate([np.zeros((0, 3)), *near])
+        if lesions_cover_face(one.region, kept, one.part.lattice.spacing.max()):
+            yield LESIONS_COVER
+        if one.part.result.modality == "PET":
+            largest = next(other for other in placed if other.part.result is one.part.result)
+            kept = np.vstack([kept, transform(one.region.moved_from(largest.region), kept)])
+            if has_unmarked_focus(one.part.source, one.region, one.part.levels, kept):
+                yield UNMARKED
+
+
+def _treat_scan(placements: Sequence[Placement]) -> Treatment:
+    is_wrapped = any(wraps_around(one.part.source, one.region, one.part.levels) for one in placements)
+    return Treatment(refusal=WRAPPED) if is_wrapped else Treatment(placements)
+
+
+def _treat_mask(file: Original, region: Region, judgement: Judgement) -> Treatment:
+    """For a mask that does not follow the skin."""
+    if file.result.has_head:
+        assert file.pose is not None
+        # A skull's or brain's outline fits the template at any turn, so only where it lies can be compared.
+        if region.mm_from_head_at(file.pose) > SAME_HEAD_MM:
+            return Treatment(refusal=HOLLOW if _is_hollow(file) else NO_FACE)
+    elif not judgement.anatomy_in:
+        return Treatment()
+    if not all(lattice.is_like(file.lattice) for lattice in judgement.anatomy_in):
+        return Treatment(refusal=OUT_OF_PLACE)
+    return Treatment([Placement(file, region)], has_no_skin=True)
+
+
+def _fitness(part: Original) -> tuple[bool, bool, bool, int, float, str]:
+    sureness = round(part.facts.get("likeness", 0) + part.facts.get("coverage", 0), 1)
+    is_ct = part.result.modality == "CT"
+    return part.locates_face, not part.is_mask, is_ct, len(part.frames), sureness, part.result.scan.path
+
+
+def _is_hollow(file: Original) -> bool:
+    """A mask of the air around a face, or of a thin shell of it."""
+    if file.is_mask and file.locates_face and file.pose is not None:
+        return (tissue_level(file.skin, file.pose) or 0) < 0.5
+    return bool(file.facts.get("is_hollow"))
+
+
+def _is_inside(file: Original, region: Region) -> bool:
+    """Whether it is a mask whose face, below the eyes, lies in the region, as a skull's does."""
+    assert file.pose is not None
+    points = feature_rays().points
+    return file.is_mask and bool(region.holds(transform(file.pose, points[points[:, 2] < 10])).mean() > 0.98)
+
+
+def _has_in_view(file: Original, region: Region) -> bool:
+    points = transform(region.pose, feature_rays().points[::9])
+    indices = transform(np.linalg.inv(file.lattice.affine), points)
+    return bool(((indices > 0) & (indices < file.lattice.shape)).all(1).mean() > 0.5)

@@ -1,0 +1,172 @@
+"""Audit a defaced file as it was written, and decide whether it may be released."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from petveil.errors import ScanError
+from petveil.pipeline.defacing.fill import Patch
+from petveil.pipeline.defacing.proof import fault_in
+from petveil.pipeline.defacing.region import KEEP
+from petveil.pipeline.faces.examination import overview_of, silhouettes
+from petveil.pipeline.faces.remaining import remaining_face
+from petveil.pipeline.faces.search import pose_gap
+from petveil.pipeline.faces.source import Glance
+from petveil.pipeline.faces.surface import HEAD_BOX
+from petveil.pipeline.faces.template import CENTRE, head_rays
+from petveil.pipeline.grid import transform
+from petveil.settings import Settings
+from petveil.stages.audit.hidden_faces import frame_with_a_face
+from petveil.stages.audit.picture import store_landmarks, store_picture
+from petveil.stages.audit.scan import depths_of, ingest
+from petveil.stages.deface.measure import Measurements
+from petveil.stages.deface.original import Original
+from petveil.storage.files import Location
+from petveil.storage.release.folder import Release
+from petveil.storage.store.groups import Group, Receipt, key_of
+from petveil.storage.store.variables import HEAD_DEPTHS, SILHOUETTES
+from petveil.storage.store.volume import Volume
+
+#: The fixed shape lies further from an eye socket than any real skin does.
+REACH_MM = 38
+STILL_A_FACE = "the second audit still recognises a face"
+
+
+@dataclass(frozen=True)
+class Fill:
+    """What was written into some frames of a file. `palettes` has one for each of them."""
+
+    part: Original
+    patch: Patch
+    palettes: dict[int, np.ndarray]
+
+
+def audit_again(
+    group: Group,
+    staged: tuple[Location, ...],
+    fills: Sequence[Fill],
+    measurements: Measurements,
+    settings: Settings,
+    *,
+    has_no_skin: bool,
+) -> Release:
+    """What stays in `group` is of the first fill, or of the one that failed."""
+    result = fills[0].part.result
+    stored, glance = ingest(group / "volume", staged, {}, also=measurements.add_after, is_temporary=True)
+    volume = Volume.of(group / "volume", stored)
+    for fill in reversed(fills):
+        own_glance = glance if len(fills) == 1 else volume.source(fill.part.frames).glance()
+        written = _Written(volume, fill, own_glance, has_no_skin)
+        receipts = written.store(group, stored.key, settings)
+        confidence = receipts["landmarks-none"].facts["confidence"]
+        if fault := next(written.faults(has_landmarks=bool(confidence)), None):
+            break
+    (group / "volume").remove()
+    if not fault and not measurements.is_unchanged():
+        fault = "its brain or a lesion would have changed"
+    if not fault and stored.facts["hidden"]:
+        fault = "its header still holds text"
+    lesions = measurements.lesions()
+    notes = [f"the {'face and scalp were' if fills[0].patch.region.whole_head else 'face was'} replaced"]
+    if len(fills) > 1:
+        notes.append(f"the head moved, and was placed {len(fills)} times")
+    if any(row["in_face"] for row in lesions):
+        notes.append("a lesion in the face was kept, with the skin over it")
+    return Release(
+        result,
+        "withheld" if fault else "defaced",
+        fault or "; ".join(notes),
+        public_reason=fault or "",
+        verdict_after=_verdict_after(fault, has_head=result.has_head),
+        brain=None if fault else measurements.brain(),
+        lesions=[] if fault else lesions,
+        confidence={"none": confidence} if confidence else {},
+        keys={name: receipt.key for name, receipt in receipts.items()},
+    )
+
+
+def _verdict_after(fault: str | None, *, has_head: bool) -> str:
+    """The checks stop at the first fault, so after any other the search for a face was not made."""
+    if fault:
+        return "face" if fault.startswith(STILL_A_FACE) else "unassessed"
+    return "head" if has_head else "no_head"
+
+
+class _Written:
+    """The frames that got one fill, as read back.
+
+    They are measured at the original's pose, since a fit that fails on the new face proves nothing.
+    """
+
+    def __init__(self, volume: Volume, fill: Fill, glance: Glance, has_no_skin: bool) -> None:
+        self._volume, self._fill, self._glance, self._has_no_skin = volume, fill, glance, has_no_skin
+        part, self._region = fill.part, fill.patch.region
+        self._source, self._modality = volume.source(part.frames), part.result.modality
+        if part.pose is not None and part.locates_face and pose_gap(part.pose, self._region.pose) < 12:
+            self._pose, self._before = part.pose, part.skin
+        else:
+            self._pose, self._before = self._region.pose, part.skin_around(self._region.pose)
+        after = self._source.skin(transform(self._pose, HEAD_BOX), self._modality, part.levels)
+        self._after = replace(after, level=self._before.level)
+
+    def store(self, group: Group, volume_key: str, settings: Settings) -> dict[str, Receipt]:
+        """Its depths, picture and landmarks."""
+        part, pose, rays = self._fill.part, self._pose, head_rays()
+        skin = self._after.bared() if self._before.is_bared else self._after
+        arrays = depths_of(skin, pose, self._modality, part.levels, REACH_MM)
+        # Whoever matches by the head would leave the fixed shape out; left in, it would drown the scalp and flatter us.
+        reached = transform(pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + [0, 8, 16])[..., None])
+        arrays[HEAD_DEPTHS][self._region.holds(reached.reshape(-1, 3)).reshape(-1, 3).any(1)] = np.nan
+        arrays[SILHOUETTES] = silhouettes(self._glance.pool.result(), part.levels)
+        facts = part.facts | {"pose": pose.tolist(), "skin_level": self._before.level}
+        head = (group / "head").write(key_of(volume_key, part.result.keys["head"], part.frames), facts, arrays)
+        source = self._source.unmarked() if part.facts.get("is_hollow") else self._source
+        picture = store_picture(group / "picture", head, source, settings.rendering)
+        landmarks = store_landmarks(part.store, group / "landmarks-none", group / "picture", picture, "none")
+        return {"head": head, "picture": picture, "landmarks-none": landmarks}
+
+    def faults(self, *, has_landmarks: bool) -> Iterator[str]:
+        """Why it must be withheld; the checks that cost least come first."""
+        part, patch = self._fill.part, self._fill.patch
+        voxel_mm = part.lattice.spacing.max()
+        if not self._has_no_skin and (
+            fault := fault_in(self._before, self._after, self._region, patch.kept.points, voxel_mm)
+        ):
+            yield fault
+        if not self._is_filled():
+            yield "its region does not hold the fixed shape"
+        if has_landmarks:
+            yield f"{STILL_A_FACE}, by landmarks"
+        try:
+            if self._shows_a_face():
+                yield f"{STILL_A_FACE}, by its surface"
+        except ScanError as error:
+            yield f"the second audit could not clear it: {error}"
+
+    def _is_filled(self) -> bool:
+        patch = self._fill.patch
+        box = self._region.box(patch.lattice)
+        for frame, start, stored in self._volume.slabs(box, self._fill.part.frames):
+            painted = patch.painted(box[0].start + start, len(stored))[1]
+            if not np.array_equal(stored[painted != KEEP], self._fill.palettes[frame][painted[painted != KEEP]]):
+                return False
+        return True
+
+    def _shows_a_face(self) -> bool:
+        """Anywhere, at any turn, in the mean of its frames or in one of them."""
+        part, modality, region = self._fill.part, self._modality, self._region
+
+        def is_cleared(pose: np.ndarray) -> bool:
+            """What is left of a skull can look like a brow, or like a child's head, where no face can be."""
+            return region.holds_face_at(pose) or (self._has_no_skin and region.encloses_head_at(pose))
+
+        is_sure = bool(part.facts.get("is_beyond_doubt"))
+        search = partial(remaining_face, known=region.pose, is_sure=is_sure, is_cleared=is_cleared)
+        if search(self._source, self._glance, modality, part.levels):
+            return True
+        if len(part.frames) == 1 or part.is_mask:
+            return False
+        mean = overview_of(self._source, self._glance, modality)
+        return frame_with_a_face(self._volume, part.frames, modality, mean, part.levels, search) is not None

@@ -1,0 +1,33 @@
+"""Find the releases that still stand. Light enough for a rerun with nothing to do."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from petveil.stages.deface.jobs import StudyJob
+from petveil.storage.release.folder import Release, Shelf
+from petveil.storage.release.register import Register
+from petveil.storage.store.results import ScanResult
+
+
+def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release | None:
+    receipt = (shelf.store.root / "defaced" / result.scan.id).receipt(job.key)
+    release = Release(result, **receipt.facts) if receipt else None
+    if release and release.outcome == "defaced" and not (shelf.masks / job.masks[result.scan.id]).exists():
+        return None
+    return release
+
+
+def standing_releases(shelf: Shelf, register: Register, jobs: Sequence[StudyJob]) -> dict[str, Release]:
+    """By id, the stored releases whose files wait, or lie untouched in the cohort."""
+    found = shelf.store.each(lambda job: [stored_release(shelf, job, result) for result in job.results], jobs)
+    stored = {release.original.scan.id: release for releases in found for release in releases if release}
+    stamps = shelf.stamps(release.path for release in stored.values() if release.path)
+    standing = {}
+    for scan_id, release in stored.items():
+        entry, stamp = register.scans.get(scan_id), stamps.get(release.path or "")
+        as_published = entry.release.stamp if entry and entry.release.sha256 == release.sha256 else None
+        if stamp and stamp in (release.stamp, as_published):
+            standing[scan_id] = replace(release, stamp=stamp)
+        elif not release.path or shelf.is_waiting(release):
+            standing[scan_id] = release
+    return standing

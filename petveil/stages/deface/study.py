@@ -1,0 +1,64 @@
+"""Deface one study: write each file to staging, audit it again, and let it wait for release if it passes."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+
+from petveil.settings import Settings
+from petveil.stages.audit.models import landmarker
+from petveil.stages.deface.file import FileWriter
+from petveil.stages.deface.jobs import StudyJob
+from petveil.stages.deface.original import Original
+from petveil.stages.deface.plan import StudyPlan, plan_study
+from petveil.stages.deface.stored_release import stored_release
+from petveil.storage.digests import sha256_of
+from petveil.storage.files import Location
+from petveil.storage.page_cache import evict
+from petveil.storage.release.folder import Release, Shelf
+from petveil.storage.store.groups import remove_folder
+
+
+def deface_study(
+    shelf: Shelf, cohort: Location, job: StudyJob, settings: Settings, passed_over: Collection[str] = ()
+) -> list[Release]:
+    """Files whose ids are `passed_over` inform the study's plan, and are not written."""
+    landmarker(shelf.store)
+    originals = [Original(shelf.store, result) for result in job.results]
+    plan: StudyPlan | None = None
+    releases = []
+    for original in (one for one in originals if one.result.scan.id not in passed_over):
+        release = stored_release(shelf, job, original.result)
+        if release is None or not _is_in_place(shelf, release):
+            plan = plan or plan_study(shelf.store, job, originals, settings)
+            release = _treat(FileWriter(shelf, cohort, job, original, settings), plan)
+        elif release.path and not shelf.is_waiting(release):
+            release = replace(release, stamp=shelf.stamps([release.path]).get(release.path))
+        group = shelf.store.root / "defaced" / original.result.scan.id
+        group.write(job.key, release.facts(), files=group.holdings(*release.keys))
+        releases.append(release)
+    return releases
+
+
+def _is_in_place(shelf: Shelf, release: Release) -> bool:
+    if release.path is None or shelf.is_waiting(release):
+        return True
+    stamp = shelf.stamps([release.path]).get(release.path)
+    return stamp is not None and (stamp == release.stamp or sha256_of(shelf.cohort / release.path) == release.sha256)
+
+
+def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
+    shelf, scan = writer.shelf, writer.original.result.scan
+    path = writer.job.paths[scan.id]
+    (shelf.store.root / "defaced" / scan.id).remove()
+    folder = shelf.staging / secrets.token_hex(8)
+    staged = tuple(folder / part.rpartition("/")[2] for part in scan.parts)
+    try:
+        release = writer.write(staged, plan)
+        if release.outcome != "withheld":
+            own = staged[scan.parts.index(scan.path)]
+            release = replace(release, path=path, sha256=sha256_of(own))
+            evict(own)
+            shelf.wait(own, release)
+    finally:
+        remove_folder(folder)
+    return replace(release, frames=plan.frames, computed=True)

@@ -1,0 +1,128 @@
+"""What the second audit compares, and the tables, sheets and shareable summary that come of it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import Any
+
+from petveil.pipeline.matching.ranks import rate
+from petveil.settings import Settings
+from petveil.stages.audit.comparisons import FEWEST_PATIENTS, SURFACE_MATCHERS, Entry, Series, Side, contenders, side_of
+from petveil.stages.audit.review import MOST_OF_THE_REST, Cell, Panel, Sheet, describe, sheets_of, worst_first
+from petveil.storage.release.folder import OUTCOMES, Release
+from petveil.storage.store.blocks import Member
+from petveil.storage.store.results import ScanResult
+
+
+def series_after(releases: Sequence[Release], settings: Settings) -> list[tuple[str, Series]]:
+    """Each study's released PET, and its released CT, against the original CTs; with the queries' modality."""
+    released = {release.original.scan.id: release for release in releases if release.outcome == "defaced"}
+    originals = [release.original for release in releases]
+    cts = contenders(originals, "CT")
+    found = []
+    for modality in ("PET", "CT") if len({result.scan.patient for result in cts}) >= FEWEST_PATIENTS else ():
+        queries = contenders([release.original for release in released.values()], modality)
+        for matcher in settings.matchers if queries else ():
+            stage = "head" if matcher in SURFACE_MATCHERS else "landmarks-none"
+
+            def member(result: ScanResult, stage: str = stage) -> Member | None:
+                release = released[result.scan.id]
+                measured = stage == "head" or release.confidence
+                return Member(f"defaced/{result.scan.id}/{stage}", release.keys[stage]) if measured else None
+
+            name = f"defaced-{modality}-{matcher if stage == 'head' else stage}"
+            side = Side(name, [Entry.of(result, member(result)) for result in queries])
+            found.append((modality, Series(matcher, "none", side, side_of(cts, "CT", matcher, "none"))))
+    return found
+
+
+def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, unheeded: int) -> dict[str, Any]:
+    defaced = [release for release in releases if release.outcome == "defaced"]
+    tried = [release for release in releases if "picture" in release.keys and release.original.modality != "label"]
+    lesions = [lesion for release in defaced for lesion in release.lesions if "max_change" in lesion]
+    brains = [release.brain for release in defaced if release.brain and release.original.modality != "label"]
+    outcomes = Counter(release.outcome for release in releases)
+    studies = {(r.original.scan.patient, r.original.scan.study): r for r in defaced}
+    return {
+        "outcomes": {outcome: outcomes[outcome] for outcome in OUTCOMES},
+        "withheld": dict(Counter(r.public_reason for r in releases if r.outcome == "withheld").most_common()),
+        "verdicts_after": dict(Counter(r.verdict_after for r in releases if r.outcome != "withheld").most_common()),
+        "landmarks_after": {"files": len(tried)}
+        | (rate([bool(r.confidence) for r in tried], [r.original.scan.patient for r in tried]) if tried else {}),
+        "changes": {
+            "voxels": sum(release.voxels_changed for release in defaced),
+            "median_ml": round(median(release.ml_changed for release in defaced)) if defaced else 0,
+            "brains_measured": len(brains),
+            "largest_change_in_brain_mean": max((abs(after - before) for before, after in brains), default=None),
+            "lesions_measured": len(lesions),
+            "pets_without_lesions_measured": sum(
+                r.original.modality == "PET" and not any("max_change" in row for row in r.lesions) for r in defaced
+            ),
+            **{
+                f"largest_change_in_lesion_{name}": max(
+                    (abs(lesion[f"{name}_change"]) for lesion in lesions), default=None
+                )
+                for name in ("max", "mean", "ml")
+            },
+            "studies_with_a_lesion_in_the_face": sum(
+                any(row["in_face"] for row in r.lesions) for r in studies.values()
+            ),
+            "studies_with_several_frames": sum(release.frames > 1 for release in studies.values()),
+        },
+        "unheeded_masks": unheeded,
+        "left_out": left_out,
+        "set_aside": set_aside,
+    }
+
+
+def lesion_rows(releases: Sequence[Release]) -> Iterator[dict[str, Any]]:
+    for release in releases:
+        for lesion in release.lesions:
+            if "max_change" in lesion:
+                rounded = {name: float(f"{value:.6g}") for name, value in lesion.items() if isinstance(value, float)}
+                yield (
+                    lesion
+                    | rounded
+                    | {"path": release.original.scan.path, "in_face": "yes" if lesion["in_face"] else "no"}
+                )
+
+
+def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
+    def cells(outcome: str) -> list[Cell]:
+        chosen = [r for r in releases if r.outcome == outcome and r.original.verdict != "unassessed"]
+        return [_cell(release) for release in sorted(chosen, key=_worst_first)]
+
+    return [
+        *sheets_of(
+            "1-withheld", "Withheld: before, and after where it was tried; faces that are left first", cells("withheld")
+        ),
+        *sheets_of(
+            "2-defaced",
+            "Defaced: before and after; lesions in the face first, then the least certain",
+            cells("defaced")[:MOST_OF_THE_REST],
+        ),
+        *sheets_of("3-no-head", "No head: voxels unchanged", cells("no_head")[:MOST_OF_THE_REST]),
+    ]
+
+
+def _worst_first(release: Release) -> tuple[Any, ...]:
+    """A face that is left, then skin that was kept over a lesion, and then as in the audit."""
+    result, has_lesion = release.original, any(row["in_face"] for row in release.lesions)
+    if release.outcome == "withheld":
+        return release.verdict_after != "face", result.verdict != "face", -round(result.likeness, 2)
+    return not has_lesion, result.verdict == "face", *worst_first(result)
+
+
+def _cell(release: Release) -> Cell:
+    result = release.original
+    panels = []
+    for group, keys, placed in (
+        ("scans", result.keys, result.confidence),
+        ("defaced", release.keys, release.confidence),
+    ):
+        group = f"{group}/{result.scan.id}"
+        if "picture" in keys:
+            panels.append(Panel(f"{group}/picture", "pixels", f"{group}/landmarks-none" if "none" in placed else None))
+    panels.append(Panel(f"{'defaced' if release.keys else 'scans'}/{result.scan.id}/head", "silhouettes"))
+    scan_id, path, caption, _ = describe(result, release.outcome)
+    return Cell(scan_id, path, caption, release.reason, tuple(panels), (*result.keys.values(), *release.keys.values()))

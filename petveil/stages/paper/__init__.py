@@ -1,0 +1,1 @@
+"""The published PET study's denoisers, photos and objectives."""

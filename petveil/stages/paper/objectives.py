@@ -1,0 +1,123 @@
+"""The published study's three objectives, as rates that may be shared."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from petveil.pipeline.denoising.folds import FOLDS
+from petveil.pipeline.matching.ranks import chances_in_part, rate, top_rates_in_part
+from petveil.stages.audit.comparisons import FEWEST_PATIENTS, Match, Series, counted
+
+WELL_PLACED = {"15": 0.15, "10": 0.10}
+CONTROL = "constant"
+TOP_BY_SIZE = (1, 10)
+OBJECTIVE_COLUMNS = ("objective", "denoiser", "matcher", "gallery", "n", "studies", "rate", "low", "high", "chance")
+
+
+def placement_row(
+    denoiser: str, placed: Sequence[bool], errors: Sequence[float | None], patients: Sequence[str]
+) -> dict[str, Any]:
+    """Objectives 1 and 2. An error is None where the PET or the CT has no landmarks, which is a miss."""
+    measured = [(error, patient) for error, patient in zip(errors, patients, strict=True) if error is not None]
+    return {
+        "denoiser": denoiser,
+        "studies": len(placed),
+        "misses": len(placed) - len(measured),
+        "placed": rate(placed, patients),
+        "well_placed": {
+            name: rate([error is not None and error < limit for error in errors], patients)
+            for name, limit in WELL_PLACED.items()
+        },
+        "well_placed_without_misses": {
+            name: rate([error < limit for error, _ in measured], [patient for _, patient in measured])
+            for name, limit in WELL_PLACED.items()
+        }
+        if measured
+        else None,
+    }
+
+
+def placement(matched: Sequence[tuple[Series, list[Match]]]) -> dict[str, Any] | None:
+    """From the series whose distance is the error of placement; over the studies with both a PET and a CT."""
+    rows, ct = [], None
+    for series, matches in matched:
+        if asked := counted(series, matches):
+            patients = [match.query.patient for match in asked]
+            placed = [match.query.member is not None for match in asked]
+            rows.append(placement_row(series.denoiser, placed, [match.own for match in asked], patients))
+            on_ct = {(entry.patient, entry.study) for entry in series.gallery.entries if entry.member}
+            ct = rate([(match.query.patient, match.query.study) in on_ct for match in asked], patients)
+    return {"ct_placed": ct, "rows": rows} if rows else None
+
+
+def retrieval(series: Series, matches: Sequence[Match]) -> dict[str, Any] | None:
+    """Objective 3 in other galleries than the whole: the mean over every way to draw one that holds the own CT."""
+    asked, cts = counted(series, matches), series.gallery_size
+    if not asked or cts < FEWEST_PATIENTS:
+        return None
+    patients = [match.query.patient for match in asked]
+    ranked = [match for match in asked if match.rank]
+    nearer = [match.rank - 1 if match.rank else None for match in asked]
+    fold, photos = max(FEWEST_PATIENTS, round(cts / FOLDS)), series.photos.faces
+
+    def at_size(size: int) -> dict[str, Any]:
+        def chances(n: int) -> Any:
+            if size <= cts:
+                return chances_in_part(nearer, cts - 1, size - 1, n)
+            allowed = [n - (ahead or 0) for ahead in nearer]
+            return chances_in_part([m.photos_nearer if m.rank else None for m in asked], photos, size - cts, allowed)
+
+        return {"gallery": size, "top": {str(n): rate(chances(n), patients)["rate"] for n in TOP_BY_SIZE}}
+
+    steps = (step * 10**power for power in range(7) for step in (1, 2, 5))
+    sizes = sorted({cts, cts + photos, *(size for size in steps if 1 < size < cts + photos)})
+    found: dict[str, Any] = {
+        "matcher": series.matcher,
+        "denoiser": series.denoiser,
+        "queries": len(asked),
+        "one_fold": {
+            "gallery": fold,
+            "top": top_rates_in_part(nearer, patients, cts, fold),
+            "top_without_misses": top_rates_in_part(
+                [ahead for ahead in nearer if ahead is not None], [m.query.patient for m in ranked], cts, fold
+            )
+            if ranked
+            else None,
+        },
+        "by_gallery_size": list(map(at_size, sizes)),
+        "beaten": None,
+    }
+    if photos and ranked:
+        found["beaten"] = {
+            "by_a_patient": sum((m.rank or 1) - 1 for m in ranked) / len(ranked) / (cts - 1),
+            "by_a_photo": sum(m.photos_nearer or 0 for m in ranked) / len(ranked) / photos,
+            "by_any_photo": sum(bool(m.photos_nearer) for m in ranked) / len(ranked),
+        }
+    return found
+
+
+def objective_rows(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Every rate of the three objectives, one to a row."""
+    objectives = summary["objectives"]
+    if placed := objectives["placement"]:
+        yield {"objective": "ct_placed", "studies": placed["rows"][0]["studies"]} | placed["ct_placed"]
+        for row in placed["rows"]:
+            yield row | row["placed"] | {"objective": "placed"}
+            for kind, studies in (("", row["studies"]), ("_without_misses", row["studies"] - row["misses"])):
+                for limit, found in (row[f"well_placed{kind}"] or {}).items():
+                    yield row | found | {"objective": f"well_placed_{limit}{kind}", "studies": studies}
+    whole = {(entry["matcher"], entry["denoiser"]): entry for entry in summary["matching"]}
+    for row in objectives["retrieval"]:
+        entry = whole[row["matcher"], row["denoiser"]]
+        galleries = {"_one_fold": row["one_fold"], "": entry.get("without_photos", entry)}
+        galleries |= {"_with_photos": entry} if "without_photos" in entry else {}
+        for where, gallery in galleries.items():
+            for kind, studies in (
+                ("top", entry["queries"]),
+                ("top_without_misses", entry["queries"] - entry["misses"]),
+            ):
+                for n, found in (gallery[kind] or {}).items():
+                    yield (
+                        row
+                        | found
+                        | {"objective": kind + where, "gallery": gallery["gallery"], "n": n, "studies": studies}
+                    )

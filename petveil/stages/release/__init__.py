@@ -1,0 +1,1 @@
+"""Decide what enters and leaves the folder to share."""

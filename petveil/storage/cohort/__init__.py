@@ -1,0 +1,1 @@
+"""Find a cohort's files, and whose each is."""

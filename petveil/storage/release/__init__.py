@@ -1,0 +1,1 @@
+"""The folder to share, and the records of what it holds."""

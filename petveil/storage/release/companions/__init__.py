@@ -1,0 +1,1 @@
+"""The sidecars, tables and descriptions that go with released scans."""

@@ -1,0 +1,218 @@
+"""The folder to share. A file waits outside until the whole proof holds, and enters by one atomic move."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from petveil.errors import PetveilError
+from petveil.storage.files import PARTIAL, Location, confirm_lock, make_folder, write_file
+from petveil.storage.listing import look_up
+from petveil.storage.release.manifest import everything_in
+from petveil.storage.release.records import REGISTER
+from petveil.storage.store.groups import Group, Store, remove_folder
+from petveil.storage.store.results import ScanResult
+
+#: The folder in `set-aside` for released files whose source has changed, or that are now withheld.
+EARLIER = "released-earlier"
+OUTCOMES = ("defaced", "no_head", "withheld")
+RELEASE_COLUMNS = (
+    *("outcome", "verdict_after", "released_path", "outcome_reason"),
+    *("voxels_changed", "ml_changed", "brain_mean_before", "brain_mean_after", "lesions_in_face"),
+)
+LESION_COLUMNS = (
+    *("path", "lesion", "in_face", "mask_ml"),
+    *(f"{measure}_{when}" for measure in ("max", "mean", "ml") for when in ("before", "after", "change")),
+)
+
+
+@dataclass(frozen=True)
+class Release:
+    """What became of one file. `public_reason` holds no path. `keys` are those of the second audit's results."""
+
+    original: ScanResult
+    outcome: str
+    reason: str
+    public_reason: str = ""
+    verdict_after: str | None = None
+    path: str | None = None
+    sha256: str | None = None
+    stamp: str | None = None
+    inputs: dict[str, str] = field(default_factory=dict)
+    voxels_changed: int = 0
+    ml_changed: float = 0
+    brain: list[float] | None = None
+    lesions: list[dict[str, Any]] = field(default_factory=list)
+    confidence: dict[str, float] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    frames: int = 0
+    computed: bool = False
+
+    @classmethod
+    def withheld(cls, original: ScanResult, reason: str, public_reason: str | None = None) -> Release:
+        return cls(original, "withheld", reason, public_reason or reason)
+
+    def facts(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("original", "computed")}
+
+    def row(self) -> dict[str, Any]:
+        written = self.outcome != "withheld"
+        return {
+            "outcome": self.outcome,
+            "verdict_after": self.verdict_after,
+            "released_path": self.path,
+            "outcome_reason": self.reason,
+            "voxels_changed": self.voxels_changed if written else None,
+            "ml_changed": round(self.ml_changed, 1) if written else None,
+            "brain_mean_before": self.brain and self.brain[0],
+            "brain_mean_after": self.brain and self.brain[1],
+            "lesions_in_face": sum(lesion["in_face"] for lesion in self.lesions) if self.lesions else None,
+        }
+
+
+@dataclass(frozen=True)
+class Shelf:
+    out: Location
+    store: Store
+
+    @property
+    def cohort(self) -> Location:
+        return self.out / "cohort"
+
+    @property
+    def masks(self) -> Location:
+        return self.out / "masks"
+
+    @property
+    def staging(self) -> Location:
+        return self.out / ".staging"
+
+    @property
+    def waiting(self) -> Location:
+        """Files that have passed their own proofs, and wait for the cohort's. They outlast an interrupted run."""
+        return self.out / ".waiting"
+
+    @property
+    def aside(self) -> Location:
+        return self.out / "set-aside"
+
+    def claim(
+        self, *, scans: Mapping[str, str] = {}, masks: Mapping[str, str] = {}, companions: Iterable[str] = ()
+    ) -> None:
+        """Note, before any is written, the paths that are ours to remove again, and their patients' opaque ids."""
+        is_new = self._journal.attributes() is None and not (self.out / REGISTER).exists()
+        if is_new and any(next(everything_in(f), None) for f in (self.cohort, self.masks)):
+            raise PetveilError(f"{self.out}: its cohort or masks folder holds files that petveil did not write")
+        more = {"scans": scans, "masks": masks, "companions": dict.fromkeys(companions, "")}
+        self._journal.describe({kind: {**self.claimed(kind), **paths} for kind, paths in more.items()})
+        make_folder(self.cohort, private=False)
+
+    def claimed(self, kind: str) -> dict[str, str]:
+        return (self._journal.attributes() or {}).get(kind, {})
+
+    def settle(self, scans: Iterable[str], masks: Iterable[str], companions: Mapping[str, bytes]) -> int:
+        """Write the companions, and keep only them, these scans and these masks.
+
+        Someone else's files in the cohort are moved to `set-aside`, and counted.
+        """
+        self.claim(companions=companions)
+        for path, content in companions.items():
+            if not (self.cohort / path).exists() or (self.cohort / path).read_bytes() != content:
+                write_file(self.cohort / path, content, private=False)
+        kept = {"scans": set(scans), "masks": set(masks), "companions": set(companions)}
+        files, ours = kept["scans"] | kept["companions"], {*self.claimed("scans"), *self.claimed("companions")}
+        strangers = _prune(self.cohort, files, removable=ours)
+        for path in strangers:
+            self.set_aside(path)
+        if strangers:
+            _prune(self.cohort, files, removable=ours)
+        _prune(self.masks, kept["masks"], removable=set(self.claimed("masks")))
+        self._journal.describe(
+            {kind: {p: who for p, who in self.claimed(kind).items() if p in kept[kind]} for kind in kept}
+        )
+        return len(strangers)
+
+    def set_aside(self, path: str, below: str = "") -> None:
+        target = self.aside / below / path if below else self.aside / path
+        while target.exists():
+            target = target.with_name(f"{target.name}~")
+        _move(self.cohort / path, target, private=True)
+
+    def set_aside_earlier(self, release: Release) -> bool:
+        """Keep a released file that no run could write again. False if it is not in the cohort."""
+        if not release.path or not (self.cohort / release.path).exists():
+            return False
+        self.set_aside(release.path, f"{EARLIER}/{release.original.scan.id}")
+        return True
+
+    def wait(self, staged: Location, release: Release) -> None:
+        _move(staged, self.waiting / _waiting_name(release), private=True)
+
+    def is_waiting(self, release: Release) -> bool:
+        return (self.waiting / _waiting_name(release)).exists()
+
+    def take_back(self, release: Release) -> None:
+        if release.path and (self.cohort / release.path).exists() and not self.is_waiting(release):
+            self.wait(self.cohort / release.path, release)
+
+    def keep_waiting(self, releases: Iterable[Release]) -> None:
+        if names := set(map(_waiting_name, releases)):
+            for name in set(Group(self.waiting).children()) - names:
+                (self.waiting / name).unlink(missing_ok=True)
+        else:
+            remove_folder(self.waiting)
+
+    def publish(self, releases: Iterable[Release]) -> dict[str, str]:
+        """Move in those that wait, and give their new stamps by scan id."""
+        waiting = set(Group(self.waiting).children())
+        moving = [release for release in releases if _waiting_name(release) in waiting]
+        self.store.each(lambda r: _move(self.waiting / _waiting_name(r), self.cohort / r.path, private=False), moving)
+        stamps = self.stamps(str(release.path) for release in moving)
+        return {release.original.scan.id: stamps[str(release.path)] for release in moving}
+
+    def discard(self, scan_ids: Collection[str]) -> None:
+        """Remove these scans' files that wait or were set aside."""
+        for name in Group(self.waiting).children():
+            if name.partition("-")[0] in scan_ids:
+                (self.waiting / name).unlink(missing_ok=True)
+        for scan_id in scan_ids:
+            remove_folder(self.aside / EARLIER / scan_id)
+
+    def stamps(self, paths: Iterable[str]) -> dict[str, str]:
+        return {path: entry.stamp for path, entry in look_up(self.cohort, list(paths)).items()}
+
+    def clear_staging(self) -> None:
+        remove_folder(self.staging)
+
+    @property
+    def _journal(self) -> Group:
+        return self.store.root / "released"
+
+
+def _prune(folder: Location, kept: set[str], *, removable: set[str]) -> list[str]:
+    """Remove files and the folders that they leave empty; give the files that may be neither kept nor removed."""
+    found, strangers = sorted(everything_in(folder), reverse=True), []
+    for path, kind in found:
+        if kind == "folder":
+            if isinstance(folder, Path) and not any((folder / path).iterdir()):
+                (folder / path).rmdir()
+        elif kind != "file" or path not in kept:
+            if path in removable or path.endswith(PARTIAL):
+                (folder / path).unlink(missing_ok=True)
+            else:
+                strangers.append(path)
+    return strangers
+
+
+def _waiting_name(release: Release) -> str:
+    return f"{release.original.scan.id}-{release.sha256}"
+
+
+def _move(source: Location, target: Location, *, private: bool) -> None:
+    make_folder(target.parent, private=private)
+    if isinstance(source, Path):
+        source.replace(str(target))
+    else:
+        confirm_lock(target)
+        source.fs.cp_file(source.path, target.path)  # type: ignore[union-attr]  # `mv` reads names as patterns
+        source.unlink(missing_ok=True)

@@ -1,0 +1,68 @@
+"""Name a defaced cohort's files: each in its source's layout, from keyed pseudonyms and a few known fields."""
+
+import hashlib
+from collections import defaultdict
+from pathlib import PurePosixPath
+
+from petveil.storage.cohort import layouts
+from petveil.storage.cohort.layouts.base import Owner
+from petveil.storage.cohort.layouts.nnunet import nnunet_path
+from petveil.storage.cohort.scans import Cohort
+from petveil.storage.cohort.words import tokens_of
+from petveil.storage.digests import keyed_digest
+from petveil.storage.formats.file_kinds import HEADER, IMAGE, NIFTI, split_ending
+from petveil.storage.release.earlier_names import NOTHING_EARLIER, Earlier, lasting_names
+
+
+def released_paths(cohort: Cohort, key: bytes | None, earlier: Earlier = NOTHING_EARLIER) -> dict[str, str]:
+    """Where each scan would lie in the released cohort, by id. Without a key, names are kept."""
+    owned = {} if key is None else owners(cohort, key, earlier)
+    released = {}
+    sources: dict[str, str] = {}
+    # Names are given to stems, so a pair's halves and their sidecar stay together.
+    for scan in sorted(cohort.scans, key=lambda scan: (bool(scan.unreadable), scan.path not in earlier, scan.path)):
+        is_listed = cohort.layout == "manifest"
+        path = scan.path if is_listed else nnunet_path(scan.path, cohort.root.name)
+        source, ending = split_ending(path)
+        if key is None:
+            stem = _inside(source)
+        else:
+            stem = (layouts.LOOSE if is_listed else layouts.layout_of(source)).released(source, owned[scan.id])
+            if ending.lower() not in NIFTI + HEADER + IMAGE:
+                source, ending = path, ""
+        if sources.setdefault(stem, source) != source:
+            stem += f"_part{keyed_digest(key or b'', 'twin', source)[:8]}"
+        released[scan.id] = stem + ending
+    return released
+
+
+def released_names(cohort: Cohort, key: bytes | None, earlier: Earlier = NOTHING_EARLIER) -> dict[str, tuple[str, str]]:
+    """Each scan's patient and study as a released manifest gives them, by id."""
+    if key is None:
+        return {scan.id: (scan.patient, scan.study) for scan in cohort.scans}
+    return {
+        scan_id: (owner.pseudonyms[0], "".join(owner.pseudonyms[1:]))
+        for scan_id, owner in owners(cohort, key, earlier).items()
+    }
+
+
+def owners(cohort: Cohort, key: bytes, earlier: Earlier) -> dict[str, Owner]:
+    """What each scan's released name is built from, by id."""
+    names = lasting_names(cohort, earlier)
+    found = defaultdict(set)
+    for scan in cohort.scans:
+        if scan.claimed not in (None, "label"):
+            found[scan.patient].update(tokens_of(split_ending(scan.path)[0].casefold()))
+    words = defaultdict(frozenset, {patient: frozenset(own) for patient, own in found.items()})
+    return {
+        scan.id: Owner(key, *names[scan.path], (scan.patient, scan.study), scan.claimed, words[scan.patient])
+        for scan in cohort.scans
+    }
+
+
+def _inside(stem: str) -> str:
+    path = PurePosixPath(stem)
+    if not path.is_absolute() and ".." not in path.parts:
+        return stem
+    folder = hashlib.sha256(str(path.parent).encode(errors="surrogateescape")).hexdigest()[:8]
+    return f"part{folder}/{path.name.strip('.') or 'scan'}"

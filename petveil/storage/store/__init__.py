@@ -1,0 +1,1 @@
+"""The Zarr store of results, which any run can compute again."""

@@ -1,0 +1,118 @@
+"""What an audit found in each file, and the tables that say so."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from petveil.errors import PetveilError
+from petveil.storage.cohort.scans import ScanFile
+from petveil.storage.files import Location
+from petveil.storage.store.groups import Store
+from petveil.storage.tables import read_table
+
+if TYPE_CHECKING:
+    import numpy as np
+
+VERDICTS = ("face", "head", "no_head", "unassessed")
+STILL_ARRIVING = "it was written moments ago and may still be arriving, so it waits for the next run"
+NOT_CHOSEN = "it was not among the patients chosen for this run"
+SCAN_COLUMNS = (
+    *("id", "path", "patient", "study", "modality", "verdict", "reason"),
+    *("in_matching", "face_coverage", "landmark_confidence", "hidden_fields"),
+)
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    """`coverage` is the share of the face whose skin was measured, and `likeness` how face-like its relief is.
+
+    `confidence` has an entry for each denoiser after which landmarks were placed. `keys` are those of the stored
+    results, by their groups' names. `public_reason` says why a scan is unassessed, in words that hold no path.
+    """
+
+    scan: ScanFile
+    modality: str
+    verdict: str
+    reason: str
+    flags: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    coverage: float = 0
+    likeness: float = 0
+    confidence: dict[str, float] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    public_reason: str = ""
+    computed: bool = False
+
+    @classmethod
+    def unassessed(cls, scan: ScanFile, reason: str, public_reason: str | None = None) -> ScanResult:
+        return cls(scan, scan.claimed or "unknown", "unassessed", reason, public_reason=public_reason or reason)
+
+    @property
+    def has_failed(self) -> bool:
+        """Unassessed, and not merely waiting its turn."""
+        return self.verdict == "unassessed" and self.reason not in (STILL_ARRIVING, NOT_CHOSEN)
+
+    @property
+    def has_head(self) -> bool:
+        return self.verdict in ("face", "head")
+
+    def facts(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("scan", "computed")}
+
+    def row(self) -> dict[str, Any]:
+        return {name: getattr(self.scan, name) for name in ("id", "path", "patient", "study")} | {
+            "modality": self.modality,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "face_coverage": round(self.coverage, 3) if self.has_head else None,
+            "landmark_confidence": round(self.confidence["none"], 3) if "none" in self.confidence else None,
+            "hidden_fields": ", ".join(self.hidden),
+        }
+
+
+def representatives(results: Iterable[ScanResult], modality: str) -> list[ScanResult]:
+    """For each study, the one file of this modality that stands for it in matching: the one that shows most."""
+    by_study = defaultdict(list)
+    for result in results:
+        if result.modality == modality and result.has_head:
+            by_study[result.scan.patient, result.scan.study].append(result)
+
+    def preference(result: ScanResult) -> tuple[bool, bool, bool, str]:
+        most = max(other.coverage for other in by_study[result.scan.patient, result.scan.study])
+        # AutoPET's CTres and SUV share a grid, and are the two that the published study used.
+        published = result.scan.path.rpartition("/")[2].lower().startswith(("ctres.", "suv."))
+        return result.verdict != "face", result.coverage < most - 0.1, not published, result.scan.path
+
+    return [min(files, key=preference) for files in by_study.values()]
+
+
+@dataclass(frozen=True)
+class AuditPicture:
+    scan_id: str
+    patient: str
+    study: str
+    modality: str
+    pixels: np.ndarray
+
+
+def audit_pictures(audit_folder: Location) -> list[AuditPicture]:
+    """The PET and the CT picture of each study that has them."""
+    from petveil.storage.store.groups import DamagedResultError
+    from petveil.storage.store.variables import PIXELS
+
+    store = Store.open(audit_folder)
+    table = read_table(audit_folder / "scans.csv", is_header=lambda names: "in_matching" in names)
+    rows = [dict(zip(table.columns, cells, strict=True)) for _, cells in table.rows]
+    try:
+        return [
+            AuditPicture(
+                row["id"],
+                **{name: row[name] for name in ("patient", "study", "modality")},
+                pixels=(store.root / "scans" / row["id"] / "picture").read(PIXELS),
+            )
+            for row in rows
+            if row["in_matching"] == "yes"
+        ]
+    except DamagedResultError as error:
+        raise PetveilError(f"{audit_folder}: {error}; run the audit again") from None
