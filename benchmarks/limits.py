@@ -187,49 +187,49 @@ def long_scan(folder: Path, length_mm: int) -> Path:
     return scan(folder, (128, 128, length_mm // 3), (3, 3, 3))
 
 
-def module(name: str) -> Any:
+def loaded(name: str) -> Any:
     return import_module(f"petveil.{name}")
 
 
 def find(path: Path) -> None:
-    cohort = module("storage.cohort.scans").find_cohort(path)
-    module("storage.release.pseudonyms").released_paths(cohort, bytes(32))
+    cohort = loaded("storage.cohort.scans").find_cohort(path)
+    loaded("storage.release.pseudonyms").released_paths(cohort, bytes(32))
 
 
 def read_ratings(path: Path) -> None:
     from petveil.settings.readers import RatingTable
 
-    module("readers.tables.ratings").read_ratings(path, RatingTable())
+    loaded("readers.tables.ratings").read_ratings(path, RatingTable())
 
 
 def read_study(path: Path) -> None:
-    module("readers.rating.study").read_study(path)
+    loaded("readers.rating.study").read_study(path)
 
 
 def prepare_study(path: Path) -> None:
     from petveil.readers.rating.prepare import prepare
 
-    with module("readers.rating.log").RatingLog(path.with_suffix(".sqlite"), create=True) as log:
-        prepare(module("readers.rating.study").read_study(path), path, log)
+    with loaded("readers.rating.log").RatingLog(path.with_suffix(".sqlite"), create=True) as log:
+        prepare(loaded("readers.rating.study").read_study(path), path, log)
 
 
 def read_sidecar(path: Path) -> None:
     from petveil.errors import PetveilError
 
-    if hidden := module("storage.release.companions.sidecars").hidden_keys(path):
+    if hidden := loaded("storage.release.companions.sidecars").hidden_keys(path):
         raise PetveilError(hidden[0])
 
 
 def find_photos(folder: Path) -> None:
-    module("storage.paper.photos").find_photos(
-        folder, module("storage.store.groups").Store.open(folder.parent / "out", create=True)
+    loaded("storage.paper.photos").find_photos(
+        folder, loaded("storage.store.groups").Store.open(folder.parent / "out", create=True)
     )
 
 
 def read_photo(path: Path) -> None:
     from petveil.errors import PetveilError
 
-    if module("storage.paper.photos").read_photo(path) is None:
+    if loaded("storage.paper.photos").read_photo(path) is None:
         raise PetveilError("left out")
 
 
@@ -238,9 +238,9 @@ def audit(path: Path) -> None:
     from petveil.settings import Settings
     from petveil.stages.audit.scan import audit_scan
 
-    cohort = module("storage.cohort.scans").find_cohort(path)
+    cohort = loaded("storage.cohort.scans").find_cohort(path)
     audit_scan(
-        module("storage.store.groups").Store.open(path.parent / "out", create=True),
+        loaded("storage.store.groups").Store.open(path.parent / "out", create=True),
         cohort.root,
         cohort.scans[0],
         Settings(),

@@ -24,7 +24,7 @@ from petveil.flows.run import Run, open_run
 from petveil.pipeline.faces.sculpt import Shape
 from petveil.pipeline.pictures.landmarks import Landmarker
 from petveil.settings import load_settings
-from petveil.stages.audit.comparisons import Entry, Series, Side, summarise
+from petveil.stages.audit.comparisons import Comparison, Entry, Side, summarise
 from petveil.stages.paper.objectives import retrieval
 from petveil.storage.models import load_models
 from petveil.storage.paper.photos import find_photos
@@ -77,11 +77,11 @@ def main(folder: Path, workers: int) -> None:
         with timed("photos, with the workers' start", run):
             photos = landmark_photos(run, *find_photos(folder / "portraits", run.store))
 
-        def series(matcher: str, patients: int) -> Series:
-            return Series(matcher, "none", *(Side(name, own[:patients]) for name, own in entries.items()), photos)
+        def comparison(matcher: str, patients: int) -> Comparison:
+            return Comparison(matcher, "none", *(Side(name, own[:patients]) for name, own in entries.items()), photos)
 
         for matcher in ("icp", "procrustes", "unaligned"):
-            one = series(matcher, PATIENTS)
+            one = comparison(matcher, PATIENTS)
             with timed(f"{matcher}, {PATIENTS} x {PATIENTS + photos.faces:,}", run):
                 (matches,) = match(run, [one])
             entry = summarise(one, matches)
@@ -89,7 +89,7 @@ def main(folder: Path, workers: int) -> None:
             print(f"  top-1 and top-10 without and with photos {rates}; {retrieval(one, matches)['beaten']}")
         for step in (f"icp, {NEWCOMERS} more patients", "icp, nothing new"):
             with timed(step, run):
-                match(run, [series("icp", PATIENTS + NEWCOMERS)])
+                match(run, [comparison("icp", PATIENTS + NEWCOMERS)])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from petveil.flows.run import Choice, Run, futures_in, open_run
 from petveil.flows.runtime.progress import progress
 from petveil.report.audit import audit_report
 from petveil.settings import Exclusions, Settings
-from petveil.stages.audit.comparisons import MATCH_COLUMNS, Photos, audit_series, match_rows, why_no_matching
+from petveil.stages.audit.comparisons import MATCH_COLUMNS, Photos, audit_comparisons, match_rows, why_no_matching
 from petveil.stages.audit.review import Sheet, audit_sheets, draw_sheet, tidy_review, write_review_index
 from petveil.stages.audit.summary import audit_summary, run_counts, scan_rows
 from petveil.stages.paper.denoiser_sheets import denoiser_sheets
@@ -28,6 +28,7 @@ from petveil.storage.paper.photos import find_photos
 from petveil.storage.release.overwriting import check_output
 from petveil.storage.release.withdrawals import read_withdrawals
 from petveil.storage.store.results import SCAN_COLUMNS, ScanResult, representatives
+from petveil.terms import Modality
 
 Summary = dict[str, Any]
 
@@ -55,12 +56,12 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
                 results = run.finish_scans(started)
             excluded = exclude(run.store, results, settings.exclusions, listed)
             kept, training = excluded.kept(results), None
-            if is_deep and representatives(kept, "PET"):
+            if is_deep and representatives(kept, Modality.PET):
                 kept, training = denoise_deep(run, kept, imported)
             review(run, audit_sheets(results) + denoiser_sheets(kept, settings.denoise), results)
             photos = landmark_photos(run, *photo_files) if photo_files and not why_no_matching(kept) else None
-            series = audit_series(results, settings, kept, photos or Photos())
-            matched = list(zip(series, match(run, series), strict=True))
+            comparisons = audit_comparisons(results, settings, kept, photos or Photos())
+            matched = list(zip(comparisons, match(run, comparisons), strict=True))
             reasons = ({"excluded": excluded.reasons.get(study_of(result))} for result in results)
             write_csv(
                 out / "scans.csv",

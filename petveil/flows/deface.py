@@ -14,12 +14,12 @@ from petveil.flows.run import Choice, Run, drop_scans, futures_in, open_run, pub
 from petveil.flows.runtime.progress import progress
 from petveil.report.deface import deface_report
 from petveil.settings import Settings
-from petveil.stages.attempt import Later
-from petveil.stages.audit.comparisons import MATCH_COLUMNS, Match, Series, audit_series, match_rows, summarise
+from petveil.stages.attempt import LazyFunction
+from petveil.stages.audit.comparisons import MATCH_COLUMNS, Comparison, Match, audit_comparisons, match_rows, summarise
 from petveil.stages.audit.summary import audit_summary, scan_rows
 from petveil.stages.deface.jobs import StudyJob, note_unheeded_masks, plan_jobs
 from petveil.stages.deface.stored_release import standing_releases
-from petveil.stages.deface.summary import lesion_rows, release_sheets, release_summary, series_after
+from petveil.stages.deface.summary import comparisons_after, lesion_rows, release_sheets, release_summary
 from petveil.stages.release import earlier
 from petveil.stages.release.matching_proof import (
     STILL_MATCH,
@@ -31,7 +31,7 @@ from petveil.stages.release.matching_proof import (
 from petveil.stages.release.publication import next_register, publish_release
 from petveil.stages.release.whole_cases import withhold_broken_cases
 from petveil.storage.files import Location, is_inside, locate, write_csv
-from petveil.storage.release.folder import LESION_COLUMNS, RELEASE_COLUMNS, Release, Shelf
+from petveil.storage.release.folder import LESION_COLUMNS, RELEASE_COLUMNS, OutputFolder, Release
 from petveil.storage.release.key import load_key
 from petveil.storage.release.manifest import NAME as MANIFEST
 from petveil.storage.release.overwriting import check_output
@@ -39,9 +39,10 @@ from petveil.storage.release.register import Registered
 from petveil.storage.release.register_migration import with_studies
 from petveil.storage.store.ledger import AS_DEFACED, Ledger
 from petveil.storage.store.results import SCAN_COLUMNS, ScanResult
+from petveil.terms import Modality, Outcome, Verdict
 
-#: `before` or `after` defacing, the queries' modality, the series, and its matches.
-Matched = list[tuple[str, str, Series, list[Match]]]
+#: `before` or `after` defacing, the queries' modality, the comparison, and its matches.
+Matched = list[tuple[str, Modality, Comparison, list[Match]]]
 
 
 def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
@@ -56,8 +57,8 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
     settings = Settings.model_construct(matchers=tuple(dict.fromkeys(("surface", "head", *settings.matchers))), **kept)
     check = partial(earlier.check_rerun, None if settings.defacing.keep_names else key_file, settings.defacing)
     with open_run("deface", cohort, out, settings, check) as run:
-        shelf = Shelf(out, run.store)
-        shelf.claim()
+        output = OutputFolder(out, run.store)
+        output.claim()
         key = None if settings.defacing.keep_names else load_key(key_file)
         run.register = with_studies(run.register, key)
         started = run.start_scans(choice)
@@ -67,19 +68,19 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         def deface() -> Summary:
             with progress("Auditing", audits):
                 results = run.finish_scans(started)
-            return _deface(run, shelf, key, results)
+            return _deface(run, output, key, results)
 
         return run.tracker.flow("deface", deface, trouble=trouble_in, has_work=has_work)
 
 
-def _deface(run: Run, shelf: Shelf, key: bytes | None, results: list[ScanResult]) -> Summary:
+def _deface(run: Run, output: OutputFolder, key: bytes | None, results: list[ScanResult]) -> Summary:
     jobs, refused = plan_jobs(run.cohort, results, key, run.register.first_names, run.settings)
     absent = _absent_to_keep(run, jobs)
     kept = earlier.kept_releases(run.store, run.register, results, absent)
     earlier.check_places(jobs, kept)
     decided = {r.original.scan.id: r for r in (*earlier.without_their_masks(results, absent), *refused)} | kept
     own = [release for scan_id, release in decided.items() if scan_id not in kept]
-    own = withhold_broken_cases(shelf, jobs, [*own, *_deface_studies(run, shelf, jobs, decided.keys(), absent)])
+    own = withhold_broken_cases(output, jobs, [*own, *_deface_studies(run, output, jobs, decided.keys(), absent)])
     own, unheeded = note_unheeded_masks(jobs, own)
 
     stored = run.each(lambda release: earlier.is_stored(run.store, release, run.settings), list(kept.values()))
@@ -93,13 +94,13 @@ def _deface(run: Run, shelf: Shelf, key: bytes | None, results: list[ScanResult]
         held |= held_back(release for release in passed if release.original.scan.id not in unstored)
     reason = STILL_MATCH if matching["faces_still_match"] else UNMEASURED
     releases = [
-        replace(r, outcome="withheld", reason=reason, public_reason=reason, path=None)
+        replace(r, outcome=Outcome.WITHHELD, reason=reason, public_reason=reason, path=None)
         if r.original.scan.id in held
         else r
         for r in passed
     ]
     _note_withheld(Ledger(run.store), releases)
-    left_out, set_aside = _release(run, shelf, key, jobs, passed, kept.keys(), held)
+    left_out, set_aside = _release(run, output, key, jobs, passed, kept.keys(), held)
 
     rows = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + left_out
     write_csv(run.out / "left_out.csv", ("path", "reason"), ({"path": p, "reason": why} for p, why in sorted(rows)))
@@ -119,12 +120,12 @@ def _absent_to_keep(run: Run, jobs: Sequence[StudyJob]) -> list[Registered]:
 
 
 def _deface_studies(
-    run: Run, shelf: Shelf, jobs: Sequence[StudyJob], decided: Collection[str], absent: Sequence[Registered]
+    run: Run, output: OutputFolder, jobs: Sequence[StudyJob], decided: Collection[str], absent: Sequence[Registered]
 ) -> list[Release]:
     """Write and prove each file that is not yet `decided`. Those that pass wait outside the shared folder."""
-    standing = standing_releases(shelf, run.register, jobs)
+    standing = standing_releases(output, run.register, jobs)
     aliases = [run.store.alias(job.patient) for job in jobs]
-    shelf.claim(
+    output.claim(
         scans={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.paths.values()},
         masks={path: alias for job, alias in zip(jobs, aliases, strict=True) for path in job.masks.values()},
     )
@@ -135,7 +136,7 @@ def _deface_studies(
     ]
     ledger.list_scans(listed)
     ledger.list_scans(listed, AS_DEFACED)
-    shelf.clear_staging()
+    output.clear_staging()
     run.store.section("defaced").keep_only([*run.register.scans, *(scan_id for job in jobs for scan_id in job.paths)])
 
     def finish(results: Sequence[ScanResult], future: Future[list[Release]]) -> list[Release]:
@@ -152,25 +153,25 @@ def _deface_studies(
         if all(result.scan.id in standing for result in to_do):
             waits[job.patient].append(partial(list, [standing[result.scan.id] for result in to_do]))
             continue
-        work = Later("petveil.stages.deface.study:deface_study")
+        work = LazyFunction("petveil.stages.deface.study:deface_study")
         timeout = run.settings.compute.timeout_seconds * len(job.results)
         passed_over = [scan_id for scan_id in job.paths if scan_id in decided]
         futures.append(
-            run.workers.submit(work, shelf, run.cohort.root, job, run.settings, passed_over, timeout=timeout)
+            run.workers.submit(work, output, run.cohort.root, job, run.settings, passed_over, timeout=timeout)
         )
         waits[job.patient].append(partial(finish, to_do, futures[-1]))
         busy.add(job.patient)
     with progress("Defacing", futures):
         studies = run.by_patient("Defacing", waits, busy, trouble=_causes)
-    shelf.clear_staging()
+    output.clear_staging()
     return [release for study in studies for release in study]
 
 
 def _match(run: Run, releases: Sequence[Release]) -> Matched:
-    before = audit_series([release.original for release in releases], run.settings)
-    stages = [("before", "PET", series) for series in before]
-    stages += [("after", *pair) for pair in series_after(releases, run.settings)]
-    found = match(run, [series for _, _, series in stages])
+    before = audit_comparisons([release.original for release in releases], run.settings)
+    stages = [("before", Modality.PET, comparison) for comparison in before]
+    stages += [("after", *pair) for pair in comparisons_after(releases, run.settings)]
+    found = match(run, [comparison for _, _, comparison in stages])
     return [(*stage, matches) for stage, matches in zip(stages, found, strict=True)]
 
 
@@ -178,8 +179,8 @@ def _matching_summary(matched: Matched) -> dict[str, Any]:
     rates = {
         name: [
             entry | {"stage": stage, "query": modality}
-            for stage, modality, series, found in matched
-            if (entry := summarise(series, found, other_studies=other_studies))
+            for stage, modality, comparison, found in matched
+            if (entry := summarise(comparison, found, other_studies=other_studies))
         ]
         for name, other_studies in (("matching", False), ("matching_other_studies", True))
     }
@@ -191,7 +192,7 @@ def _matching_summary(matched: Matched) -> dict[str, Any]:
 
 def _release(
     run: Run,
-    shelf: Shelf,
+    output: OutputFolder,
     key: bytes | None,
     jobs: Sequence[StudyJob],
     releases: Sequence[Release],
@@ -202,12 +203,12 @@ def _release(
     before, masks = run.register, {scan_id: path for job in jobs for scan_id, path in job.masks.items()}
     passed = [release for release in releases if release.path and release.original.scan.id not in kept]
     after, left_out = next_register(
-        shelf, before, run.cohort, key, passed, extent=run.settings.defacing.extent, masks=masks, kept=kept, held=held
+        output, before, run.cohort, key, passed, extent=run.settings.defacing.extent, masks=masks, kept=kept, held=held
     )
     present = {scan.id for scan in run.cohort.scans}
     waiting = [release for release in releases if release.original.scan.id in held]
     set_aside = publish_release(
-        shelf,
+        output,
         before,
         after,
         to_set_aside=[
@@ -221,7 +222,7 @@ def _release(
         settings=run.settings.shareable(),
         held_back=len(held),
     )
-    shelf.keep_waiting(waiting)
+    output.keep_waiting(waiting)
     drop_scans(run.store, keep=present | after.scans.keys())
     return left_out, set_aside
 
@@ -230,16 +231,18 @@ def _note_withheld(ledger: Ledger, releases: Sequence[Release]) -> None:
     noted = ledger.failures()
     for release in releases:
         scan_id = release.original.scan.id
-        if release.original.verdict == "unassessed":
+        if release.original.verdict == Verdict.UNASSESSED:
             continue
-        if release.outcome == "withheld":
+        if release.outcome == Outcome.WITHHELD:
             ledger.note_failure(scan_id, f"withheld: {release.reason}", release.public_reason, withheld=True)
         elif scan_id in noted:
             ledger.clear_failure(scan_id)
 
 
 def _causes(releases: Sequence[Release]) -> str:
-    return "; ".join(dict.fromkeys(release.public_reason for release in releases if release.outcome == "withheld"))
+    return "; ".join(
+        dict.fromkeys(release.public_reason for release in releases if release.outcome == Outcome.WITHHELD)
+    )
 
 
 def _report(run: Run, releases: list[Release], unstored: set[str], matched: Matched, released: Summary) -> Summary:
@@ -249,9 +252,9 @@ def _report(run: Run, releases: list[Release], unstored: set[str], matched: Matc
     rows = [row | {"in_matching": "no"} if row["id"] in unstored else row for row in rows]
     write_csv(run.out / "scans.csv", (*SCAN_COLUMNS, *RELEASE_COLUMNS), rows)
     write_csv(run.out / "lesions.csv", LESION_COLUMNS, lesion_rows(releases))
-    rows = [row | {"stage": stage} for stage, _, series, found in matched for row in match_rows(series, found)]
+    rows = [row | {"stage": stage} for stage, _, comparison, found in matched for row in match_rows(comparison, found)]
     write_csv(run.out / "matches.csv", (*MATCH_COLUMNS, "stage"), rows)
-    before = [(series, found) for stage, _, series, found in matched if stage == "before"]
+    before = [(comparison, found) for stage, _, comparison, found in matched if stage == "before"]
     summary = audit_summary(run.cohort, results, before, run.settings) | released
     return publish(run, summary, list(map(_as_counted, releases)), deface_report)
 
@@ -259,6 +262,6 @@ def _report(run: Run, releases: list[Release], unstored: set[str], matched: Matc
 def _as_counted(release: Release) -> ScanResult:
     """To an operator, a withheld file is a failed one."""
     result = release.original
-    if release.outcome == "withheld" and result.verdict != "unassessed":
-        result = replace(result, verdict="unassessed", reason=release.reason, public_reason=release.public_reason)
+    if release.outcome == Outcome.WITHHELD and result.verdict != Verdict.UNASSESSED:
+        result = replace(result, verdict=Verdict.UNASSESSED, reason=release.reason, public_reason=release.public_reason)
     return replace(result, computed=result.computed or release.computed)

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from petveil.flows.run import Run
-from petveil.stages.audit.comparisons import Entry, Match, Series, Side
+from petveil.stages.audit.comparisons import Comparison, Entry, Match, Side
 from petveil.stages.audit.matrix import Tile, fill_tile, pack_block, rank_row
 from petveil.stages.audit.plan import MATRIX_VERSION
 from petveil.storage.store.blocks import Block, plan_blocks
 from petveil.storage.store.groups import Group, key_of
 
 
-def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:
-    """For each series, a match for each query. Only missing blocks, tiles and ranks are computed."""
+def match(run: Run, comparisons: Sequence[Comparison]) -> list[list[Match]]:
+    """For each comparison, a match for each query. Only missing blocks, tiles and ranks are computed."""
     blocks: dict[str, list[Block]] = {}
     packing: list[Future[None]] = []
-    for one in series:
+    for one in comparisons:
         for side in (one.queries, one.gallery):
             if side.name not in blocks:
                 blocks[side.name] = plan_blocks(run.store, side.name, [e.member for e in side.entries if e.member])
@@ -26,8 +26,8 @@ def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:
                 packing += [run.workers.submit(pack_block, run.store, block, one.matcher) for block in new]
     run.all_of("Packing faces into blocks", packing)
 
-    grids = [_tiles(run, one, blocks[one.queries.name], blocks[one.gallery.name]) for one in series]
-    wanted = [(tile, one.matcher) for one, grid in zip(series, grids, strict=True) for row in grid for tile in row]
+    grids = [_tiles(run, one, blocks[one.queries.name], blocks[one.gallery.name]) for one in comparisons]
+    wanted = [(tile, one.matcher) for one, grid in zip(comparisons, grids, strict=True) for row in grid for tile in row]
     stored = run.store.each(lambda job: job[0].group.receipt(job[0].key), wanted)
     filling = [run.workers.submit(fill_tile, *job) for job, found in zip(wanted, stored, strict=True) if not found]
     run.all_of("Matching", filling)
@@ -36,18 +36,21 @@ def match(run: Run, series: Sequence[Series]) -> list[list[Match]]:
     ranking: list[Future[None]] = []
     rows = [
         _start_ranking(run, one, blocks[one.queries.name], blocks[one.gallery.name], grid, ranking)
-        for one, grid in zip(series, grids, strict=True)
+        for one, grid in zip(comparisons, grids, strict=True)
     ]
     run.all_of("Ranking", ranking)
-    return [_matches(one, ranked) for one, ranked in zip(series, rows, strict=True)]
+    return [_matches(one, ranked) for one, ranked in zip(comparisons, rows, strict=True)]
 
 
-def _tiles(run: Run, series: Series, queries: list[Block], gallery: list[Block]) -> list[list[Tile]]:
+def _tiles(run: Run, comparison: Comparison, queries: list[Block], gallery: list[Block]) -> list[list[Tile]]:
     """The photos' columns are stored apart, so that a run without photos leaves them be."""
-    key = key_of(MATRIX_VERSION, series.matcher)
+    key = key_of(MATRIX_VERSION, comparison.matcher)
     grid: list[list[Tile]] = [[] for _ in queries]
-    for suffix, columns in [("", gallery), *([(".photos", series.photos.blocks)] if series.photos.blocks else [])]:
-        matrix = run.store.section("matrices", series.name + suffix)
+    for suffix, columns in [
+        ("", gallery),
+        *([(".photos", comparison.photos.blocks)] if comparison.photos.blocks else []),
+    ]:
+        matrix = run.store.section("matrices", comparison.name + suffix)
         for row, q in zip(grid, queries, strict=True):
             row += [Tile(matrix / f"{q.key}-{g.key}", key, q.group, g.group, bool(suffix)) for g in columns]
         matrix.keep_only([*(q.key for q in queries), *(f"{q.key}-{g.key}" for q in queries for g in columns)])
@@ -56,7 +59,7 @@ def _tiles(run: Run, series: Series, queries: list[Block], gallery: list[Block])
 
 def _start_ranking(
     run: Run,
-    series: Series,
+    comparison: Comparison,
     queries: list[Block],
     gallery: list[Block],
     grid: list[list[Tile]],
@@ -65,7 +68,7 @@ def _start_ranking(
     """A row's ranks lie beside its tiles, under the name of its block."""
     if not gallery:
         return []
-    entries = [*series.queries.entries, *series.gallery.entries]
+    entries = [*comparison.queries.entries, *comparison.gallery.entries]
     patients = {name: number for number, name in enumerate(sorted({entry.patient for entry in entries}))}
     studies = {name: number for number, name in enumerate(sorted({entry.study for entry in entries}))}
 
@@ -75,23 +78,26 @@ def _start_ranking(
             (patients[by_member[m].patient], studies[by_member[m].study]) for block in blocks for m in block.members
         ]
 
-    gallery_labels = labels(series.gallery, gallery)
-    gallery_key = key_of(MATRIX_VERSION, [block.key for block in (*gallery, *series.photos.blocks)], gallery_labels)
+    gallery_labels = labels(comparison.gallery, gallery)
+    gallery_key = key_of(MATRIX_VERSION, [block.key for block in (*gallery, *comparison.photos.blocks)], gallery_labels)
     rows = []
     for block, tiles in zip(queries, grid, strict=True):
-        group, query_labels = run.store.root / "matrices" / series.name / block.key, labels(series.queries, [block])
+        group, query_labels = (
+            run.store.root / "matrices" / comparison.name / block.key,
+            labels(comparison.queries, [block]),
+        )
         key = key_of(gallery_key, query_labels)
         if not group.receipt(key):
             jobs.append(
                 run.workers.submit(
-                    rank_row, group, key, tiles, series.matcher, np.array(query_labels), np.array(gallery_labels)
+                    rank_row, group, key, tiles, comparison.matcher, np.array(query_labels), np.array(gallery_labels)
                 )
             )
         rows.append((block, group))
     return rows
 
 
-def _matches(series: Series, rows: list[tuple[Block, Group]]) -> list[Match]:
+def _matches(comparison: Comparison, rows: list[tuple[Block, Group]]) -> list[Match]:
     found: dict[Any, dict[str, Any]] = {}
     for block, group in rows:
         receipt = group.receipt()
@@ -102,4 +108,4 @@ def _matches(series: Series, rows: list[tuple[Block, Group]]) -> list[Match]:
         facts = found.get(query.member, {})
         return Match(query, **{name: int(v) if v and name.startswith("rank") else v for name, v in facts.items()})
 
-    return list(map(match_of, series.queries.entries))
+    return list(map(match_of, comparison.queries.entries))

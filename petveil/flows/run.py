@@ -17,7 +17,7 @@ from petveil.flows.runtime.progress import progress
 from petveil.flows.runtime.tracking import Tracker, tracking
 from petveil.flows.runtime.workers import JobError, Workers
 from petveil.settings import Settings
-from petveil.stages.attempt import Later
+from petveil.stages.attempt import LazyFunction
 from petveil.stages.audit.models import store_models
 from petveil.stages.audit.plan import plan_key, stored_result
 from petveil.stages.release.earlier import absent_scans
@@ -27,7 +27,7 @@ from petveil.storage.cohort.scans import Cohort, ScanFile, find_cohort
 from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
 from petveil.storage.listing import look_up
 from petveil.storage.models import load_models
-from petveil.storage.release.folder import Shelf
+from petveil.storage.release.folder import OutputFolder
 from petveil.storage.release.overwriting import FOLDERS, withdraw_report
 from petveil.storage.release.records import REGISTER, open_store
 from petveil.storage.release.register import Register, Registered, write_register
@@ -37,6 +37,7 @@ from petveil.storage.store.groups import Store
 from petveil.storage.store.ledger import Ledger
 from petveil.storage.store.lock import exclusive
 from petveil.storage.store.results import NOT_CHOSEN, STILL_ARRIVING, ScanResult
+from petveil.terms import Verdict
 
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
@@ -91,7 +92,7 @@ class Run:
             elif self.settings.settle_seconds and time.time() - scan.modified < self.settings.settle_seconds:
                 started.append(ScanResult.unassessed(scan, STILL_ARRIVING))
             else:
-                job = Later("petveil.stages.audit.scan:audit_scan")
+                job = LazyFunction("petveil.stages.audit.scan:audit_scan")
                 started.append(self.workers.submit(job, self.store, self.cohort.root, scan, self.settings))
                 self.tracker.warm_up()
         return started
@@ -111,7 +112,7 @@ class Run:
             if result.has_failed:
                 if not note or note["reason"] != result.reason:
                     ledger.note_failure(scan.id, result.reason, result.public_reason)
-            elif note and result.verdict == "unassessed":
+            elif note and result.verdict == Verdict.UNASSESSED:
                 reasons = (note["reason"], note.get("public_reason") or note["reason"])
                 result = ScanResult.unassessed(
                     scan, *(f"{r.removesuffix(CHANGED_SINCE)}{CHANGED_SINCE}" for r in reasons)
@@ -127,17 +128,19 @@ class Run:
             if isinstance(begun, Future) or begun.has_failed:
                 busy.add(scan.patient)
         results = self.by_patient("Auditing", waits, busy, trouble=lambda r: r.public_reason if r.has_failed else None)
-        ledger.note_waiting({r.scan.id: r.reason for r in results if r.verdict == "unassessed" and not r.has_failed})
+        ledger.note_waiting(
+            {r.scan.id: r.reason for r in results if r.verdict == Verdict.UNASSESSED and not r.has_failed}
+        )
         return sorted(results, key=lambda result: result.scan.path)
 
-    def by_patient[Outcome](
+    def by_patient[Found](
         self,
         step: str,
-        waits: Mapping[str, Sequence[Callable[[], Outcome]]],
+        waits: Mapping[str, Sequence[Callable[[], Found]]],
         busy: set[str],
         *,
-        trouble: Callable[[Outcome], str | None],
-    ) -> list[Outcome]:
+        trouble: Callable[[Found], str | None],
+    ) -> list[Found]:
         """Call every wait, perhaps from several threads, and give the outcomes in order.
 
         A busy patient's waits make one Prefect task, which fails if `trouble` names any. Where no one can watch, a task
@@ -148,10 +151,10 @@ class Run:
         batches = [patients[start : start + size] for start in range(0, len(patients), size)]
         outcomes = {patient: [wait() for wait in own] for patient, own in waits.items() if patient not in busy}
 
-        def troubles(found: dict[str, list[Outcome]]) -> str:
+        def troubles(found: dict[str, list[Found]]) -> str:
             return "; ".join(dict.fromkeys(filter(None, (trouble(one) for own in found.values() for one in own))))
 
-        def track(batch: list[str]) -> dict[str, list[Outcome]]:
+        def track(batch: list[str]) -> dict[str, list[Found]]:
             label = f"{step} {self.store.alias(batch[0])}" + (f" and {len(batch) - 1} more" if batch[1:] else "")
             return self.tracker.task(label, lambda: {p: [wait() for wait in waits[p]] for p in batch}, trouble=troubles)
 
@@ -170,7 +173,7 @@ class Run:
             pool.shutdown()
         return [outcome for patient in waits for outcome in outcomes[patient]]
 
-    def all_of[Outcome](self, step: str, futures: Sequence[Future[Outcome]]) -> list[Outcome]:
+    def all_of[Found](self, step: str, futures: Sequence[Future[Found]]) -> list[Found]:
         """Wait, as one Prefect task, for jobs without which the run cannot go on."""
         if not futures:
             return []
@@ -181,7 +184,7 @@ class Run:
             message = f"{step} failed: {error}. Finished work is kept; run the same command again"
             raise StopError(message, f"{step.lower()} failed; `petveil status` gives the cause") from None
 
-    def each[Outcome](self, read: Callable[[Any], Outcome], items: Sequence[Any]) -> list[Outcome]:
+    def each[Found](self, read: Callable[[Any], Found], items: Sequence[Any]) -> list[Found]:
         return self.store.each(read, items)
 
     def _failed(self, scan: ScanFile, reason: str, public_reason: str) -> ScanResult:
@@ -238,7 +241,7 @@ def open_run(
                 sweep_drafts(out, FOLDERS)
             ledger.begin(command)
             try:
-                register = current_register(Shelf(out, store))
+                register = current_register(OutputFolder(out, store))
                 if check:
                     check(store, register, source)
                 cohort = without_withdrawn(store, source)

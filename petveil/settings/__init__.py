@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from petveil.errors import PetveilError
+from petveil.terms import Extent
 
 
 def _folded(value: Any) -> Any:
@@ -124,7 +125,7 @@ class Exclusions(Section):
 class Defacing(Section):
     """`add` keeps, and `prune` removes, released scans that the source lacks. A folder remembers its credits."""
 
-    extent: Annotated[Literal["face", "head"], AnyCase] = "face"
+    extent: Annotated[Extent, AnyCase] = Extent.FACE
     keep_names: bool = False
     key_file: str | None = None
     add: bool = False

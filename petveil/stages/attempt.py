@@ -10,7 +10,7 @@ from petveil.storage.files import DISK_FULL, StopError, is_disk_full, is_storage
 
 
 @dataclass(frozen=True)
-class Later:
+class LazyFunction:
     """A function named as `module:name`, so that only the worker pays for importing it."""
 
     name: str

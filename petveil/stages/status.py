@@ -7,7 +7,7 @@ from petveil.storage.files import Location, output_errors
 from petveil.storage.store.groups import Store
 from petveil.storage.store.ledger import Ledger
 from petveil.storage.store.lock import is_held
-from petveil.storage.store.results import VERDICTS
+from petveil.terms import Verdict
 
 
 def read_status(out: Location) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def _read_status(out: Location) -> dict[str, Any]:
         return {name: scan[name] for name in ("id", "path", "patient")} | {
             "opaque_id": store.alias(scan["patient"]),
             "state": state,
-            "verdict": receipt.facts["verdict"] if receipt else scan.get("verdict", "unassessed"),
+            "verdict": receipt.facts["verdict"] if receipt else scan.get("verdict", Verdict.UNASSESSED),
             "reason": reason,
         }
 
@@ -44,6 +44,6 @@ def _read_status(out: Location) -> dict[str, Any]:
     return {
         "run": run,
         "files": {state: states[state] for state in ("done", "failed", "to_do")},
-        "verdicts": {verdict: verdicts[verdict] for verdict in VERDICTS},
+        "verdicts": {verdict: verdicts[verdict] for verdict in Verdict},
         "scans": scans,
     }

@@ -16,7 +16,7 @@ from petveil.report.console import summary_text
 from petveil.report.deface import deface_report
 from petveil.report.headline import shows_link
 from petveil.settings import Settings
-from petveil.stages.audit.comparisons import Entry, Match, Series, Side, contenders, summarise
+from petveil.stages.audit.comparisons import Comparison, Entry, Match, Side, contenders, summarise
 from petveil.stages.audit.review import audit_sheets, write_review_index
 from petveil.stages.audit.summary import audit_summary, run_counts
 from petveil.stages.deface.summary import release_sheets, release_summary
@@ -36,7 +36,7 @@ def result(patient, verdict="face", modality="PET", **facts):
 
 def entry(ranks, gallery=None, matcher="surface", **more):
     people = [Entry(str(n), "", "", Member(str(n), "")) for n in range(gallery or len(ranks))]
-    series = Series(matcher, "none", Side("q", people[: len(ranks)]), Side("g", people))
+    series = Comparison(matcher, "none", Side("q", people[: len(ranks)]), Side("g", people))
     return summarise(series, list(map(Match, people, ranks, strict=False))) | more
 
 

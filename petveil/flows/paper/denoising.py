@@ -10,13 +10,14 @@ from typing import Any
 
 from petveil.errors import PetveilError
 from petveil.flows.run import Run
-from petveil.stages.attempt import Later
+from petveil.stages.attempt import LazyFunction
 from petveil.stages.audit.comparisons import paired
 from petveil.stages.audit.plan import landmarks_key
 from petveil.stages.paper import folds
 from petveil.stages.paper.folds import Fold, Model
 from petveil.storage.paper.weights import unfinished
 from petveil.storage.store.results import ScanResult, representatives
+from petveil.terms import Modality
 
 SCANS_IN_A_JOB = 64
 LINE_EVERY_SECONDS = 30
@@ -28,7 +29,7 @@ def denoise_deep(
     run: Run, results: Sequence[ScanResult], imported: Sequence[Model] = ()
 ) -> tuple[list[ScanResult], dict[str, Any]]:
     """The results, with `deep` landmarks for each study's PET; and what may be shared about the training."""
-    pets, settings = representatives(results, "PET"), run.settings
+    pets, settings = representatives(results, Modality.PET), run.settings
     models, fold_of, trained = list(imported), {}, []
     if not imported:
         pairs = folds.pairs_of(paired(results))
@@ -71,7 +72,7 @@ def _train(run: Run, wanted: Sequence[Fold]) -> None:
         if name in {fold.name for fold in wanted} or not name.endswith(wanted[0].recipe[:8])
     )
     at_once, threads = _shares(run, len(wanted))
-    timing = Later("petveil.stages.paper.training:seconds_an_epoch")
+    timing = LazyFunction("petveil.stages.paper.training:seconds_an_epoch")
     most_pairs = max(len(fold.pairs) for fold in wanted)
     ((seconds, device),) = run.all_of("Timing training", [run.workers.submit(timing, most_pairs, settings, threads)])
     total = len(wanted) * settings.training.epochs
@@ -90,7 +91,7 @@ def _train(run: Run, wanted: Sequence[Fold]) -> None:
         f"{_duration(seconds * left / len(wanted) * rounds)}, {at_once} at a time. If stopped, it goes on from there."
     )
     timeout = compute.timeout_seconds + TIMEOUT_IN_ESTIMATES * seconds * settings.training.epochs
-    training = Later("petveil.stages.paper.training:train_fold")
+    training = LazyFunction("petveil.stages.paper.training:train_fold")
     jobs = [run.workers.submit(training, run.store, fold, settings, threads, timeout=timeout) for fold in wanted]
 
     def follow() -> None:
@@ -129,7 +130,7 @@ def _denoise(run: Run, chosen: Sequence[tuple[ScanResult, Model]]) -> dict[str, 
         if not receipt:
             missing[model.weights.digest].append(pet.scan.id)
     weights = {model.weights.digest: model.weights for _, model in chosen}
-    job = Later("petveil.stages.paper.training:denoise_scans")
+    job = LazyFunction("petveil.stages.paper.training:denoise_scans")
     run.all_of(
         "Denoising",
         [

@@ -5,8 +5,15 @@ from typing import Any
 
 from petveil.flows.matching import match
 from petveil.flows.run import Run
-from petveil.stages.attempt import Later
-from petveil.stages.audit.comparisons import FEWEST_PATIENTS, SURFACE_MATCHERS, Match, Series, paired, placement_series
+from petveil.stages.attempt import LazyFunction
+from petveil.stages.audit.comparisons import (
+    FEWEST_PATIENTS,
+    SURFACE_MATCHERS,
+    Comparison,
+    Match,
+    paired,
+    placement_comparisons,
+)
 from petveil.stages.audit.plan import STUDY_VERSION
 from petveil.stages.paper import intensities
 from petveil.stages.paper.objectives import placement, retrieval
@@ -18,12 +25,14 @@ MOST_PATIENTS_FOR_LIKENESS = 1000
 
 
 def score_objectives(
-    run: Run, kept: Sequence[ScanResult], matched: Sequence[tuple[Series, list[Match]]]
+    run: Run, kept: Sequence[ScanResult], matched: Sequence[tuple[Comparison, list[Match]]]
 ) -> dict[str, Any]:
     by_landmarks = [pair for pair in matched if pair[0].matcher not in SURFACE_MATCHERS]
-    placing = placement_series([series for series, _ in by_landmarks])
+    placing = placement_comparisons([comparison for comparison, _ in by_landmarks])
     placed = placement(list(zip(placing, match(run, placing), strict=True)))
-    likeness = _likeness(run, paired(kept), [series.denoiser for series in placing]) if len(placing) > 1 else None
+    likeness = (
+        _likeness(run, paired(kept), [comparison.denoiser for comparison in placing]) if len(placing) > 1 else None
+    )
     if placed and likeness:
         placed["rows"].append(likeness["control"])
     return {
@@ -45,7 +54,7 @@ def _likeness(run: Run, studies: list[tuple[ScanResult, ScanResult]], denoisers:
         ([pet.keys[stage] for stage in stages], ct.keys["landmarks-none"], list(ct.confidence)) for pet, ct in chosen
     ]
     if not group.receipt(key := key_of(STUDY_VERSION, keys)):
-        job = Later("petveil.stages.paper.likeness:measure_likeness")
+        job = LazyFunction("petveil.stages.paper.likeness:measure_likeness")
         run.all_of("Measuring likeness", [run.workers.submit(job, run.store, group, key, chosen, denoisers)])
     receipt = group.receipt(key)
     return receipt.facts if receipt else None

@@ -1,7 +1,7 @@
 """Place landmarks on the photos that have none yet, a block to a job."""
 
 from petveil.flows.run import Run
-from petveil.stages.attempt import Later
+from petveil.stages.attempt import LazyFunction
 from petveil.stages.audit.comparisons import Photos
 from petveil.stages.audit.models import MODELS_KEY
 from petveil.stages.audit.plan import PHOTOS_VERSION
@@ -20,7 +20,7 @@ def landmark_photos(run: Run, paths: dict[str, str], other_files: int) -> Photos
     blocks = plan_blocks(run.store, "photos", [Member(recipe, key) for key in paths])
     jobs = [
         run.workers.submit(
-            Later("petveil.stages.paper.photos:landmark_photos"),
+            LazyFunction("petveil.stages.paper.photos:landmark_photos"),
             run.store,
             block,
             locate(settings.photos),

@@ -10,6 +10,7 @@ from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.grid import Box, Lattice, transform
+from petveil.terms import Modality
 
 MOST_VOXELS_REMEMBERED = 64_000_000
 
@@ -80,12 +81,12 @@ def level_points(region: Region) -> tuple[np.ndarray, np.ndarray]:
     return air, tissue[region.holds(tissue)]
 
 
-def fill_levels(modality: str, air: np.ndarray, tissue: np.ndarray, usual: Levels) -> Levels:
+def fill_levels(modality: Modality, air: np.ndarray, tissue: np.ndarray, usual: Levels) -> Levels:
     """One value for air and one for tissue, so that the fill has no texture to carry a shape.
 
     They are this frame's own where `air` and `tissue` hold enough of its values to tell, and otherwise the usual ones.
     """
-    if modality == "label":
+    if modality == Modality.LABEL:
         return Levels(_commonest(air), _commonest(tissue))
     return Levels(
         float(np.percentile(air, 40)) if len(air) >= 20 else usual.air,

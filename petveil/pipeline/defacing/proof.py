@@ -9,7 +9,7 @@ from petveil.pipeline.faces.template import CENTRE, feature_rays, head_rays, joi
 from petveil.pipeline.grid import transform
 
 FEWEST_RAYS = 60
-SAME_FRAME_MM = 2.5
+TOGETHER_MM = 2.5
 #: The brow lies this close to the spared braincase, so a face that has moved further needs a region of its own.
 MOST_MOVED_MM = 3.0
 MOST_UNDER_LESIONS = 0.25
@@ -23,7 +23,7 @@ def confirm_pose(landmarks: np.ndarray, pose: np.ndarray) -> bool:
     return bool((np.linalg.norm(found - expected, axis=1) < 14).all())
 
 
-def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
+def lie_together(first: Skin, second: Skin, pose: np.ndarray) -> bool:
     """Whether the two skins lie together around the head at this pose, but for an even difference of level."""
     rays = joined(head_rays(), feature_rays()[::2])
     one, other = (skin.probe(pose, rays)[0] for skin in (first, second))
@@ -32,7 +32,7 @@ def share_a_frame(first: Skin, second: Skin, pose: np.ndarray) -> bool:
         return False
     rays, gaps = rays[both], (one - other)[both]
     level = np.median(gaps)
-    if abs(level) > 2 * SAME_FRAME_MM or np.median(np.abs(gaps - level)) > SAME_FRAME_MM:
+    if abs(level) > 2 * TOGETHER_MM or np.median(np.abs(gaps - level)) > TOGETHER_MM:
         return False
     # A round head slides along itself, so small gaps can still mean a large move. Fit that move.
     basis = np.hstack([motions(rays)[:, :6], np.ones((len(gaps), 1))])

@@ -141,8 +141,8 @@ def _brow_offset(skin: Skin, pose: np.ndarray) -> float | None:
     if len(seen) <= len(gaps) / 2:
         return None
     offset = float(np.clip(np.percentile(seen, 25), 0, 10))
-    may_be_a_rest = offset > 2 and skin.shows_equipment and not skin.is_bared
-    return _brow_offset(skin.bared(), pose) if may_be_a_rest else offset
+    may_be_a_rest = offset > 2 and skin.shows_equipment and not skin.lacks_equipment
+    return _brow_offset(skin.without_equipment(), pose) if may_be_a_rest else offset
 
 
 def brain_points(region: Region) -> np.ndarray:

@@ -13,10 +13,11 @@ from petveil.pipeline.faces.head_signs import with_bare_skull_filled
 from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.solid import hollow_of, with_dots_joined
-from petveil.pipeline.faces.source import Glance, Source
+from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.grid import Grid, Lattice
 from petveil.pipeline.stacks.burnt_in_text import holds_text
 from petveil.pipeline.stacks.spin import is_a_spin
+from petveil.terms import Modality
 
 USUAL_SPACINGS = ((2, 2, 2), (3, 2, 2), (3, 4, 4), (3, 1, 1), (5, 1, 1), (0.5, 0.5, 0.5), (1.25, 0.5, 0.5))
 NO_VOLUME = "it seems to be a stack of views of a turning body, not a volume; leave it out"
@@ -27,7 +28,7 @@ HOLDS_TEXT = "text is burnt into its voxels, as in a screen capture, and may nam
 class Examination:
     """In a mask that `is_hollow`, the head is what the mask leaves out."""
 
-    modality: str
+    modality: Modality
     levels: Levels
     overview: Grid
     head: Head | None
@@ -35,11 +36,11 @@ class Examination:
     is_hollow: bool = False
 
 
-def examine(source: Source, claimed: str | None, glance: Glance | None = None) -> Examination:
-    glance = glance or source.glance()
-    modality = modality_of(source, glance, claimed)
-    overview = overview_of(source, glance, modality)
-    if holds_text(glance.pictures):
+def examine(source: Source, claimed: Modality | None, preview: Preview | None = None) -> Examination:
+    preview = preview or source.preview()
+    modality = modality_of(source, preview, claimed)
+    overview = overview_of(source, preview, modality)
+    if holds_text(preview.pictures):
         raise ScanError(HOLDS_TEXT)
     if overview.values.min() == overview.values.max():
         if not (is_blank := _is_blank(source)) and not _is_a_small_mask(source, modality):
@@ -62,9 +63,9 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None) -
             # At a less likely level, only a face or a clear head counts: a liver is round too.
             if (found := look(overview, other)) and (found.shows_face or (not head and found.outline.score > 0.25)):
                 head, levels = found, other
-    if modality == "label" and not (head and head.shows_face) and (hollow := face_in_hollow(source, overview)):
+    if modality == Modality.LABEL and not (head and head.shows_face) and (hollow := face_in_hollow(source, overview)):
         return Examination(modality, levels, overview, hollow, is_hollow=True)
-    fill = {"label": with_dots_joined, "CT": with_bare_skull_filled}.get(modality)
+    fill = {Modality.LABEL: with_dots_joined, Modality.CT: with_bare_skull_filled}.get(modality)
     if not head and fill and (filled := fill(overview)):
         with suppress(ScanError):
             head = look(filled, levels)
@@ -73,23 +74,23 @@ def examine(source: Source, claimed: str | None, glance: Glance | None = None) -
     if doubt and not head:
         raise doubt
     if not (head and head.is_fitted):
-        rows = np.concatenate(glance.rows)
-        if modality == "CT" and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):
+        rows = np.concatenate(preview.rows)
+        if modality == Modality.CT and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):
             raise ScanError("it holds bone but next to no soft tissue, so it has no skin to judge by; look at it")
         check_other_voxel_sizes(source, modality, levels, overview)
     return Examination(modality, levels, overview, head)
 
 
-def modality_of(source: Source, glance: Glance, claimed: str | None) -> str:
-    return recognise(np.concatenate(glance.rows), glance.pool.result(), claimed, source.lattice.spacing.min())
+def modality_of(source: Source, preview: Preview, claimed: Modality | None) -> Modality:
+    return recognise(np.concatenate(preview.rows), preview.pool.result(), claimed, source.lattice.spacing.min())
 
 
-def overview_of(source: Source, glance: Glance, modality: str) -> Grid:
-    """The glance's own, unless this modality needs its values read otherwise: gaps as air, or labels as 1."""
-    overview = glance.pool.result()
-    if modality == "CT" and glance.pool.met_gaps:
+def overview_of(source: Source, preview: Preview, modality: Modality) -> Grid:
+    """The preview's own, unless this modality needs its values read otherwise: gaps as air, or labels as 1."""
+    overview = preview.pool.result()
+    if modality == Modality.CT and preview.pool.met_gaps:
         return source.pooled(None, OVERVIEW_MM, (-1024, 1e30), AIR_HU)
-    if modality == "label" and overview.values.max() > 0 and not _is_binary(glance, overview):
+    if modality == Modality.LABEL and overview.values.max() > 0 and not _is_binary(preview, overview):
         return source.pooled(None, OVERVIEW_MM, (0, 1), 0)
     return overview
 
@@ -97,17 +98,17 @@ def overview_of(source: Source, glance: Glance, modality: str) -> Grid:
 def face_in_hollow(mask: Source, overview: Grid) -> Head | None:
     """A mask of the air, or of a mould, has the face on its inside. Only a face counts: a rib cage is round too."""
     if hollow := hollow_of(overview):
-        read_skin = partial(mask.unmarked().skin, modality="label", levels=Levels(0, 1))
+        read_skin = partial(mask.unmarked().skin, modality=Modality.LABEL, levels=Levels(0, 1))
         with suppress(ScanError):
-            head = find_head(hollow, Levels(0, 1), "label", read_skin)
+            head = find_head(hollow, Levels(0, 1), Modality.LABEL, read_skin)
             if head and (head.shows_face or head.hints_at_face):
                 return head
     return None
 
 
-def _is_a_small_mask(source: Source, modality: str) -> bool:
+def _is_a_small_mask(source: Source, modality: Modality) -> bool:
     """One that is cropped to a lesion fills its view, yet that whole view is smaller than a face."""
-    return modality == "label" and source.lattice.extent.max() < SHORTEST_VIEW_MM
+    return modality == Modality.LABEL and source.lattice.extent.max() < SHORTEST_VIEW_MM
 
 
 def _other_scales(lattice: Lattice, body_ml: float, trusts_header: bool) -> Iterator[tuple[np.ndarray, bool]]:
@@ -127,7 +128,7 @@ def _other_scales(lattice: Lattice, body_ml: float, trusts_header: bool) -> Iter
 
 
 def check_other_voxel_sizes(
-    source: Source, modality: str, levels: Levels, seen: Grid, *, trusts_header: bool = False
+    source: Source, modality: Modality, levels: Levels, seen: Grid, *, trusts_header: bool = False
 ) -> None:
     body_ml = np.count_nonzero(seen.values > levels.skin) * seen.lattice.voxel_ml
     for factors, is_suspect in _other_scales(source.lattice, body_ml, trusts_header):
@@ -135,7 +136,7 @@ def check_other_voxel_sizes(
         if np.ptp(factors) == 0 and factors[0] < 1:  # the overview is fine enough, which saves reading all again
             shrunk = other.lattice.affine @ np.linalg.inv(source.lattice.affine) @ seen.affine
             coarse = Source(Lattice(seen.values.shape, shrunk), lambda _: [(0, seen.values)])
-        overview = coarse.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == "label" else 1e30), levels.air)
+        overview = coarse.pooled(None, OVERVIEW_MM, (levels.air, 1 if modality == Modality.LABEL else 1e30), levels.air)
         read_skin = partial(other.skin, modality=modality, levels=levels)
         try:
             head = find_head(overview, levels, modality, read_skin, is_quick=True)
@@ -166,9 +167,9 @@ def silhouettes(overview: Grid, levels: Levels, size: int = 128) -> np.ndarray:
     return picture
 
 
-def _is_binary(glance: Glance, overview: Grid) -> bool:
-    return glance.pool.frames == 1 and bool(
-        overview.values.max() <= 1 and all(np.nanmax(rows, initial=0) <= 1 for rows in glance.rows)
+def _is_binary(preview: Preview, overview: Grid) -> bool:
+    return preview.pool.frames == 1 and bool(
+        overview.values.max() <= 1 and all(np.nanmax(rows, initial=0) <= 1 for rows in preview.rows)
     )
 
 

@@ -26,6 +26,7 @@ from petveil.pipeline.faces.surface import (
 )
 from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.grid import Grid, corners, transform
+from petveil.terms import Modality
 
 #: Gives the smoothed skin around some world points.
 ReadSkin = Callable[[np.ndarray], Skin]
@@ -87,7 +88,7 @@ class Head:
 
     @property
     def is_fitted(self) -> bool:
-        """Otherwise it is only the best guess in a scan that a witness says holds a head."""
+        """Otherwise it is only the best guess in a scan with other signs of a head."""
         return self.outline.is_head or self.hints_at_face
 
     @property
@@ -128,12 +129,14 @@ class Head:
         return is_near or (self.closeness > best.closeness + 0.1 and self.outline.score > best.outline.score)
 
 
-def search_in(overview: Grid, levels: Levels, modality: str) -> Search:
-    return Search(overview, THIN_SHELL if modality == "label" else levels.skin, shows_equipment=modality == "CT")
+def search_in(overview: Grid, levels: Levels, modality: Modality) -> Search:
+    return Search(
+        overview, THIN_SHELL if modality == Modality.LABEL else levels.skin, shows_equipment=modality == Modality.CT
+    )
 
 
 def find_head(
-    overview: Grid, levels: Levels, modality: str, read_skin: ReadSkin, *, is_quick: bool = False
+    overview: Grid, levels: Levels, modality: Modality, read_skin: ReadSkin, *, is_quick: bool = False
 ) -> Head | None:
     """None means shown not to be a head; a scan that shows too little for that raises ScanError.
 
@@ -147,8 +150,8 @@ def find_head(
         if is_quick or any(head.is_beyond_doubt for head in tried):
             break
     heads = [head for head in tried if head.is_fitted]
-    needs_witness = not heads and not is_quick
-    if needs_witness and (ends_at_a_jaw(search.solid) or (modality == "CT" and holds_a_vault(overview))):
+    needs_a_sign = not heads and not is_quick
+    if needs_a_sign and (ends_at_a_jaw(search.solid) or (modality == Modality.CT and holds_a_vault(overview))):
         if not tried:
             raise ScanError("it seems to hold a skull or a jaw, yet no part of its outline fits a head; look at it")
         heads = tried
@@ -161,18 +164,18 @@ def find_head(
     if head.outline.is_head and not head.is_plain:
         head = _best([head, *_better_when_slid(head)])
     is_ambiguous = any(other.rivals(head) for other in heads)
-    if modality not in ("CT", "label") and (tissue := tissue_level(head.skin, head.pose)):
+    if modality not in (Modality.CT, Modality.LABEL) and (tissue := tissue_level(head.skin, head.pose)):
         # The face's own uptake sets its skin level better than the whole body's does.
         level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
         head = _fit(replace(head.skin, level=float(level)), head.pose, head.outline)
     return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
 
 
-def lone_faces(solid: Grid, read_skin: ReadSkin, modality: str) -> list[Head]:
+def lone_faces(solid: Grid, read_skin: ReadSkin, modality: Modality) -> list[Head]:
     if (points := fragment_in(solid)) is None:
         return []
     skin = read_skin(corners(points.min(0) - 20, points.max(0) + 20))
-    skin = replace(skin, level=2 * THIN_SHELL) if modality == "label" else skin
+    skin = replace(skin, level=2 * THIN_SHELL) if modality == Modality.LABEL else skin
     heads = [_fit(skin, pose, Candidate(pose, 0, np.nan, np.nan, np.nan, 0)) for pose in face_poses(skin, points)]
     return [head for head in heads if head.hints_at_face]
 
@@ -214,7 +217,7 @@ def fit_candidates(
         if heads[-1].likeness < FAINT_RELIEF and not is_thorough(heads[-1]):
             continue
         if skin.shows_equipment and candidate.is_head and not heads[-1].is_plain:
-            bare = _fit(skin.bared(), candidate.pose, candidate)
+            bare = _fit(skin.without_equipment(), candidate.pose, candidate)
             # Removing thin things also trims the nose and lips, so that fit is kept only if clearly better.
             if bare.merit > heads[-1].merit + CLEARLY_BETTER:
                 heads[-1], skin = bare, bare.skin
@@ -246,17 +249,17 @@ def _with_obstacles(head: Head, solid: Grid) -> Head:
     )
 
 
-def _check_enough_is_shown(overview: Grid, search: Search, modality: str) -> None:
+def _check_enough_is_shown(overview: Grid, search: Search, modality: Modality) -> None:
     filled = search.solid.values > 0
-    if modality == "label":
+    if modality == Modality.LABEL:
         # A mask of a few small blobs outlines nothing; one that fills a small view may be a crop of anything.
         if filled.mean() < 0.2:
             return
         if filled.mean() > 0.7:
             raise ScanError("it marks nearly all of its view, so what it leaves out could be a face; look at it")
-    elif filled.sum() > 0.9 * np.count_nonzero(overview.values) and (modality == "CT" or filled.mean() > 0.5):
+    elif filled.sum() > 0.9 * np.count_nonzero(overview.values) and (modality == Modality.CT or filled.mean() > 0.5):
         raise ScanError("it shows next to no skin, so it may be a crop from inside a head; look at it")
-    elif modality != "CT" and filled[:, [0, 0, -1, -1], [0, -1, 0, -1]].mean() > 0.9:
+    elif modality != Modality.CT and filled[:, [0, 0, -1, -1], [0, -1, 0, -1]].mean() > 0.9:
         raise ScanError("its background is as bright as a body, so its values may be inverted; look at it")
     elif filled.sum() * overview.lattice.voxel_ml < 100:
         raise ScanError("no body could be told from its background; look at it, and check its voxel size")

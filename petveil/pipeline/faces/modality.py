@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petveil.pipeline.grid import Grid
+from petveil.terms import Modality
 
 AIR_HU, SOFT_TISSUE_HU = -1000.0, 40.0
 
@@ -21,7 +22,7 @@ class Levels:
         return (self.air + self.tissue) / 2
 
 
-def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: float) -> str:
+def recognise(rows: np.ndarray, overview: Grid, claimed: Modality | None, finest_mm: float) -> Modality:
     """`CT`, `PET`, `MR`, `label` or `unknown`, from sample rows of voxels and the overview.
 
     Voxels settle what is CT and what is a label. PET and MR can look alike, so between those a name is believed.
@@ -29,24 +30,24 @@ def recognise(rows: np.ndarray, overview: Grid, claimed: str | None, finest_mm: 
     values = rows[np.isfinite(rows)]
     whole = bool((values == np.round(values)).all())
     if overview.values.min() == overview.values.max():
-        return claimed or "unknown"
+        return claimed or Modality.UNKNOWN
     if _is_in_hounsfield_units(values, overview.values):
-        return "CT"
+        return Modality.CT
     if whole and _is_a_mask(rows, values, overview.values):
-        return "label"
-    if claimed == "label" and _is_a_soft_mask(overview.values):
-        return "label"
-    if claimed in ("PET", "MR"):
+        return Modality.LABEL
+    if claimed == Modality.LABEL and _is_a_soft_mask(overview.values):
+        return Modality.LABEL
+    if claimed in (Modality.PET, Modality.MR):
         return claimed
-    levels = estimate_levels(overview, "unknown")[0]
+    levels = estimate_levels(overview, Modality.UNKNOWN)[0]
     tissue = values[values > levels.skin]
     if not tissue.size:
-        return "unknown"
+        return Modality.UNKNOWN
     hot = np.percentile(tissue, 99.5) - levels.air > 5 * (levels.tissue - levels.air)
     # Without a hot organ, fractions on a coarse grid say PET; so does being the other half of a misnamed PET/CT.
-    if hot or (not whole and (finest_mm > 1.9 or claimed == "CT")):
-        return "PET"
-    return "MR" if whole and claimed is None else "unknown"
+    if hot or (not whole and (finest_mm > 1.9 or claimed == Modality.CT)):
+        return Modality.PET
+    return Modality.MR if whole and claimed is None else Modality.UNKNOWN
 
 
 def _is_a_mask(rows: np.ndarray, values: np.ndarray, means: np.ndarray) -> bool:
@@ -75,17 +76,17 @@ def _is_in_hounsfield_units(values: np.ndarray, means: np.ndarray) -> bool:
     return bool((air > 0.01 or (means < -60).mean() > 0.05) and (not body.size or np.median(body) < 1500))
 
 
-def estimate_levels(overview: Grid, modality: str) -> list[Levels]:
+def estimate_levels(overview: Grid, modality: Modality) -> list[Levels]:
     """The likeliest levels, then any others that the values could mean.
 
     For PET and MR, soft tissue is the lower part of what stands clear of the background at the image's rim. That is
     wrong where the background was masked out or is very noisy, so lower and higher starts are tried too.
     """
-    if modality == "CT":
+    if modality == Modality.CT:
         lowest = float(overview.values.min())
         is_windowed = lowest > AIR_HU and (overview.values < lowest + 1).mean() > 0.1
         return [Levels(lowest if is_windowed else AIR_HU, SOFT_TISSUE_HU)]
-    if modality == "label":
+    if modality == Modality.LABEL:
         return [Levels(0, 1)]
     step = 2 if overview.values.size > 400_000 else 1
     sparse = Grid(

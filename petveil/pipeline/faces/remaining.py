@@ -9,9 +9,10 @@ from petveil.pipeline.faces.examination import check_other_voxel_sizes, face_in_
 from petveil.pipeline.faces.head import Head, fit_candidates, lone_faces, search_in
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.solid import pieces_of
-from petveil.pipeline.faces.source import Glance, Source
+from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.faces.template import MIDDLE
 from petveil.pipeline.grid import transform
+from petveil.terms import Modality
 
 #: Two fits whose middles are closer than this are of one head, however they are turned.
 SAME_HEAD_MM = 70
@@ -21,8 +22,8 @@ ROUND_ENOUGH = 0.2
 
 def remaining_face(
     source: Source,
-    glance: Glance,
-    modality: str,
+    preview: Preview,
+    modality: Modality,
     levels: Levels,
     *,
     known: np.ndarray | None = None,
@@ -36,7 +37,7 @@ def remaining_face(
     a second head. A face at another voxel size raises ScanError.
     """
     overview, read_skin = (
-        overview_of(source, glance, modality),
+        overview_of(source, preview, modality),
         partial(source.skin, modality=modality, levels=levels),
     )
 
@@ -55,7 +56,7 @@ def remaining_face(
     heads += fit_candidates(here, read_skin, most=3, is_thorough=lambda head: not is_sure)
     for piece in pieces_of(search.solid):
         heads += lone_faces(piece, read_skin, modality)
-    if modality == "label" and (hollow := face_in_hollow(source, overview)):
+    if modality == Modality.LABEL and (hollow := face_in_hollow(source, overview)):
         heads.append(hollow)
     if found := next(filter(is_a_face, heads), None):
         return found

@@ -10,6 +10,7 @@ from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.surface import DETAIL_MM, Skin
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool
+from petveil.terms import Modality
 
 #: Gives the first slice and real values of each slab in a box, for every frame. No box means everything.
 ReadSlabs = Callable[[Box | None], Iterable[tuple[int, np.ndarray]]]
@@ -30,29 +31,29 @@ class Source:
         # A mask's frames are its classes, and a mean over many would fade each one away.
         return Grid((pooled.values * np.float32(pool.frames)).clip(0, 1), pooled.affine) if window == (0, 1) else pooled
 
-    def skin(self, around: np.ndarray, modality: str, levels: Levels, sigma_mm: float | None = None) -> Skin:
+    def skin(self, around: np.ndarray, modality: Modality, levels: Levels, sigma_mm: float | None = None) -> Skin:
         """Values far above soft tissue are clipped, or bone and brain would push the skin outwards."""
         box = self.lattice.box_around(around)
         if any(part.start >= part.stop for part in box):
             return Skin(Grid(np.full((1, 1, 1), np.nan, np.float32), np.eye(4)), levels.skin)
-        sharp = modality in ("CT", "label")
+        sharp = modality in (Modality.CT, Modality.LABEL)
         top = levels.tissue if sharp else levels.air + 2.5 * (levels.tissue - levels.air)
         detail = self.pooled(box, DETAIL_MM, (levels.air, top), levels.air)
         smooth = detail.smoothed((SHARP_MM if sharp else NOISY_MM) if sigma_mm is None else sigma_mm)
-        return Skin(smooth, levels.skin, shows_equipment=modality == "CT")
+        return Skin(smooth, levels.skin, shows_equipment=modality == Modality.CT)
 
-    def glance(self) -> Glance:
-        glance = Glance(self.lattice)
+    def preview(self) -> Preview:
+        preview = Preview(self.lattice)
         for start, values in self.read(None):
-            glance.add(start, values)
-        return glance
+            preview.add(start, values)
+        return preview
 
     def unmarked(self) -> Source:
         """All that a mask leaves out."""
         return Source(self.lattice, lambda box: ((start, 1 - values.clip(0, 1)) for start, values in self.read(box)))
 
 
-class Glance:
+class Preview:
     """What one pass over a scan gathers: its overview, and some rows and planes as they are. Frames are averaged."""
 
     def __init__(self, lattice: Lattice, frames: int = 1) -> None:

@@ -29,7 +29,7 @@ class Skin:
     grid: Grid
     level: float
     shows_equipment: bool = False
-    is_bared: bool = False
+    lacks_equipment: bool = False
 
     def probe(
         self, pose: np.ndarray, rays: Rays, *, reach: float = REACH_MM, thin_nose: bool = True
@@ -45,13 +45,13 @@ class Skin:
         thinnest = np.where(is_nose_or_lip, 0, self.shows_equipment * THINNEST_MM / size_of(pose))
         return _march(self.grid.values, self.level, transform(onto, CENTRE), steps, rays.radii, reach, thinnest)
 
-    def bared(self) -> Skin:
+    def without_equipment(self) -> Skin:
         """A CT without what is under 10 mm thick or less dense than fat, such as a rest on the face. Ears go too."""
         values, spacing = self.grid.values, tuple(self.grid.lattice.spacing)
         air, tissue = values.min(), values.max()
         thick = edt.edt(values > tissue - 0.2 * (tissue - air), anisotropy=spacing) > 5
         near = edt.edt(~thick, anisotropy=spacing) < 8
-        return replace(self, grid=Grid(np.where(near, values, air), self.grid.affine), is_bared=True)
+        return replace(self, grid=Grid(np.where(near, values, air), self.grid.affine), lacks_equipment=True)
 
 
 def size_of(pose: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Grid, filled_box, transform
 from petveil.pipeline.pictures.picture import Mesh
 from petveil.pipeline.pictures.pieces import largest_piece
+from petveil.terms import Modality
 
 #: The published CTs were resampled to the PETs' grid, of 2 × 2 × 3 mm and at most 106 million voxels.
 VOXEL_MM = 2.0
@@ -21,9 +22,9 @@ LOWEST_HU = -1024.0
 class Slabs:
     """A scan, a few slices at a time, in world order. Voxels much finer than the published ones are averaged."""
 
-    def __init__(self, source: Source, modality: str) -> None:
+    def __init__(self, source: Source, modality: Modality) -> None:
         self._source = source
-        self._fill = LOWEST_HU if modality == "CT" else 0.0
+        self._fill = LOWEST_HU if modality == Modality.CT else 0.0
         shape, spacing = np.array(source.lattice.shape), source.lattice.spacing
         for size_mm in itertools.count(VOXEL_MM, 0.25):
             factors = np.clip(np.floor(size_mm / spacing + 0.4), 1, shape).astype(int)

@@ -6,6 +6,7 @@ import numpy as np
 
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.grid import Grid
+from petveil.terms import Modality
 
 FEWEST_VIEWS, MOST_VIEWS = 6, 16
 #: A head that turns changes its rows by more than this share of their mean value.
@@ -14,14 +15,14 @@ LEAST_CHANGE = 0.04
 MOST_DRIFT = 0.38
 
 
-def is_a_spin(overview: Grid, levels: Levels, modality: str) -> bool:
+def is_a_spin(overview: Grid, levels: Levels, modality: Modality) -> bool:
     """Turning about an axis changes the width of what a row shows, but nothing enters the row or leaves it.
 
     So in a spin of maxima or of surfaces each row keeps its peak from view to view, and in one of sums its sum. In a
     volume these change along with the rest, unless the peak is a constant: bone in a CT, or a mask's label.
     """
     values = (overview.values - np.float32(levels.air)).clip(0)
-    invariants = (np.sum,) if modality in ("CT", "label") else (np.sum, np.max)
+    invariants = (np.sum,) if modality in (Modality.CT, Modality.LABEL) else (np.sum, np.max)
     for views in (values.transpose(order) for order in permutations(range(3))):
         if len(views) < FEWEST_VIEWS:
             continue

@@ -1,4 +1,4 @@
-"""Who is matched against whom. A series is one matcher and denoiser over one set of queries."""
+"""Who is matched against whom. A comparison is one matcher and denoiser over one set of queries."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from petveil.pipeline.matching.ranks import top_rates
 from petveil.settings import Settings
 from petveil.storage.store.blocks import Block, Member
 from petveil.storage.store.results import ScanResult, representatives
+from petveil.terms import Modality, Verdict
 
 SURFACE_MATCHERS = ("surface", "head")
 #: Runs through the matrix as a matcher does, for the distance to the own CT alone.
@@ -70,7 +71,7 @@ class Photos:
 
 
 @dataclass(frozen=True)
-class Series:
+class Comparison:
     matcher: str
     denoiser: str
     queries: Side
@@ -106,7 +107,7 @@ class Match:
         return self.rank and self.rank + (self.photos_nearer or 0)
 
 
-def contenders(results: Sequence[ScanResult], modality: str) -> list[ScanResult]:
+def contenders(results: Sequence[ScanResult], modality: Modality) -> list[ScanResult]:
     """For each study, the file that stands for it in matching, if any shows some of a face.
 
     The average head is fitted to a crown or a trunk too, and the skin that it finds there is no one's face. A noisy
@@ -115,7 +116,7 @@ def contenders(results: Sequence[ScanResult], modality: str) -> list[ScanResult]
     clear = defaultdict(list)
     for result in results:
         is_strip = result.coverage > LEAST_COVERAGE and result.likeness > LEAST_LIKENESS
-        if result.verdict == "face" or result.confidence or is_strip:
+        if result.verdict == Verdict.FACE or result.confidence or is_strip:
             clear[result.scan.patient, result.scan.study].append(result.coverage)
 
     def has_clear_view(result: ScanResult) -> bool:
@@ -125,7 +126,7 @@ def contenders(results: Sequence[ScanResult], modality: str) -> list[ScanResult]
 
 
 def why_no_matching(results: Sequence[ScanResult]) -> str | None:
-    pets, cts = ({r.scan.patient for r in contenders(results, modality)} for modality in ("PET", "CT"))
+    pets, cts = ({r.scan.patient for r in contenders(results, modality)} for modality in (Modality.PET, Modality.CT))
     if not pets or not cts:
         missing = "neither a PET nor a CT" if pets == cts else "no CT" if pets else "no PET"
         return f"Matching compares PETs with CTs, and {missing} in this cohort shows a face."
@@ -138,35 +139,43 @@ def why_no_matching(results: Sequence[ScanResult]) -> str | None:
     return None
 
 
-def audit_series(
+def audit_comparisons(
     results: Sequence[ScanResult],
     settings: Settings,
     kept: Sequence[ScanResult] | None = None,
     photos: Photos = Photos(),
-) -> list[Series]:
+) -> list[Comparison]:
     """Exclusions and photos concern the landmark matchers alone: `kept` are the results that those compare."""
-    series = []
+    comparisons = []
     for matcher in settings.matchers:
         by_surface = matcher in SURFACE_MATCHERS
         if not why_no_matching(chosen := results if by_surface or kept is None else kept):
-            pets, cts = contenders(chosen, "PET"), contenders(chosen, "CT")
-            gallery = side_of(cts, "CT", matcher, "none")
-            series += [
-                Series(matcher, name, side_of(pets, "PET", matcher, name), gallery, Photos() if by_surface else photos)
+            pets, cts = contenders(chosen, Modality.PET), contenders(chosen, Modality.CT)
+            gallery = side_of(cts, Modality.CT, matcher, "none")
+            comparisons += [
+                Comparison(
+                    matcher,
+                    name,
+                    side_of(pets, Modality.PET, matcher, name),
+                    gallery,
+                    Photos() if by_surface else photos,
+                )
                 for name in (("none",) if by_surface else settings.denoise)
                 if any(f"landmarks-{name}" in pet.keys for pet in pets)
             ]
-    return series
+    return comparisons
 
 
-def placement_series(by_landmarks: Sequence[Series]) -> list[Series]:
+def placement_comparisons(by_landmarks: Sequence[Comparison]) -> list[Comparison]:
     return list({one.denoiser: replace(one, matcher=PLACEMENT, photos=Photos()) for one in by_landmarks}.values())
 
 
 def paired(results: Sequence[ScanResult]) -> list[tuple[ScanResult, ScanResult]]:
     """The PET and the CT of each study in which both show a face."""
-    cts = {(ct.scan.patient, ct.scan.study): ct for ct in contenders(results, "CT")}
-    return [(pet, ct) for pet in contenders(results, "PET") if (ct := cts.get((pet.scan.patient, pet.scan.study)))]
+    cts = {(ct.scan.patient, ct.scan.study): ct for ct in contenders(results, Modality.CT)}
+    return [
+        (pet, ct) for pet in contenders(results, Modality.PET) if (ct := cts.get((pet.scan.patient, pet.scan.study)))
+    ]
 
 
 def result_path(result: ScanResult, stage: str) -> str:
@@ -174,7 +183,7 @@ def result_path(result: ScanResult, stage: str) -> str:
     return f"{'denoised' if stage == 'landmarks-deep' else 'scans'}/{result.scan.id}/{stage}"
 
 
-def side_of(results: Sequence[ScanResult], modality: str, matcher: str, denoiser: str) -> Side:
+def side_of(results: Sequence[ScanResult], modality: Modality, matcher: str, denoiser: str) -> Side:
     stage = "head" if matcher in SURFACE_MATCHERS else f"landmarks-{denoiser}"
 
     def member(result: ScanResult) -> Member | None:
@@ -185,17 +194,19 @@ def side_of(results: Sequence[ScanResult], modality: str, matcher: str, denoiser
     return Side(name, [Entry.of(result, member(result)) for result in results])
 
 
-def counted(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> list[Match]:
+def counted(comparison: Comparison, matches: Sequence[Match], *, other_studies: bool = False) -> list[Match]:
     """The queries that have a CT to be found: in their own study, or else in another of their patient's."""
-    partners = _partners(series)
+    partners = _partners(comparison)
     if other_studies:
         return [match for match in matches if partners[match.query.patient] - {match.query.study}]
     return [match for match in matches if match.query.study in partners[match.query.patient]]
 
 
-def summarise(series: Series, matches: Sequence[Match], *, other_studies: bool = False) -> dict[str, Any] | None:
+def summarise(
+    comparison: Comparison, matches: Sequence[Match], *, other_studies: bool = False
+) -> dict[str, Any] | None:
     """Rates over the counted queries. With photos, `without_photos` is the same entry among patients alone."""
-    if not (asked := counted(series, matches, other_studies=other_studies)):
+    if not (asked := counted(comparison, matches, other_studies=other_studies)):
         return None
     patients = [match.query.patient for match in asked]
 
@@ -203,8 +214,8 @@ def summarise(series: Series, matches: Sequence[Match], *, other_studies: bool =
         ranked = [rank for rank in ranks if rank]
         ranked_patients = [patient for rank, patient in zip(ranks, patients, strict=True) if rank]
         return {
-            "matcher": series.matcher,
-            "denoiser": series.denoiser,
+            "matcher": comparison.matcher,
+            "denoiser": comparison.denoiser,
             "gallery": gallery,
             "queries": len(asked),
             "patients": len(set(patients)),
@@ -214,15 +225,15 @@ def summarise(series: Series, matches: Sequence[Match], *, other_studies: bool =
             "top_without_misses": top_rates(ranked, ranked_patients, gallery) if ranked else None,
         }
 
-    alone = entry([match.rank_other_study if other_studies else match.rank for match in asked], series.gallery_size)
-    if not (photos := series.photos.faces):
+    alone = entry([match.rank_other_study if other_studies else match.rank for match in asked], comparison.gallery_size)
+    if not (photos := comparison.photos.faces):
         return alone
-    among_photos = entry([match.rank_with_photos(other_studies) for match in asked], series.gallery_size + photos)
+    among_photos = entry([match.rank_with_photos(other_studies) for match in asked], comparison.gallery_size + photos)
     return among_photos | {"photos": photos, "without_photos": alone}
 
 
-def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, Any]]:
-    partners, gallery = _partners(series), series.gallery_size + series.photos.faces
+def match_rows(comparison: Comparison, matches: Sequence[Match]) -> Iterator[dict[str, Any]]:
+    partners, gallery = _partners(comparison), comparison.gallery_size + comparison.photos.faces
     for match in matches:
         query = match.query
         if query.study not in partners[query.patient]:
@@ -231,15 +242,15 @@ def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, A
             own = "its CT" if query.member else "it"
             note = (
                 "too little of the face is in both scans"
-                if series.matcher in SURFACE_MATCHERS
+                if comparison.matcher in SURFACE_MATCHERS
                 else f"{own} has no landmarks"
             )
         else:
             note = ""
         yield {
             "path": query.path,
-            "matcher": series.matcher,
-            "denoiser": series.denoiser,
+            "matcher": comparison.matcher,
+            "denoiser": comparison.denoiser,
             "rank": match.rank_with_photos(),
             "gallery": gallery,
             "rank_without_photos": match.rank,
@@ -250,9 +261,9 @@ def match_rows(series: Series, matches: Sequence[Match]) -> Iterator[dict[str, A
         }
 
 
-def _partners(series: Series) -> defaultdict[str, set[str]]:
+def _partners(comparison: Comparison) -> defaultdict[str, set[str]]:
     studies = defaultdict(set)
-    for entry in series.gallery.entries:
+    for entry in comparison.gallery.entries:
         studies[entry.patient].add(entry.study)
     return studies
 

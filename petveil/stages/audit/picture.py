@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.faces.surface import Skin
 from petveil.pipeline.grid import Lattice, transform
@@ -16,6 +15,7 @@ from petveil.settings import Rendering
 from petveil.stages.audit.models import landmarker
 from petveil.stages.audit.plan import DEFAULT_PICTURE, PICTURE_VERSION, landmarks_key
 from petveil.storage.store.groups import Group, Receipt, Store, key_of
+from petveil.storage.store.heads import HeadFacts
 from petveil.storage.store.variables import (
     DEFAULT_PIXELS,
     LANDMARKS,
@@ -25,25 +25,32 @@ from petveil.storage.store.variables import (
     VERTICES,
     WORLD_LANDMARKS,
 )
+from petveil.terms import Modality
 
 
 def store_picture(group: Group, head: Receipt, source: Source, rendering: Rendering) -> Receipt:
     key, default_key = (key_of(PICTURE_VERSION, head.key, one.model_dump()) for one in (rendering, Rendering()))
     if receipt := group.receipt(key):
         return receipt
-    pose, modality = np.array(head.facts["pose"]), head.facts["modality"]
-    facts = {"modality": modality, "height_mm": picture.height_of(source.lattice), "default_key": default_key}
+    found = HeadFacts.read(head.facts)
+    assert found.pose is not None
+    pose, modality = found.pose, found.modality
+    facts: dict[str, Any] = {
+        "modality": modality,
+        "height_mm": picture.height_of(source.lattice),
+        "default_key": default_key,
+    }
     if rendering.surface == "mask":
         mesh, facts["mask"] = _mask_mesh(source, modality, rendering)
     else:
-        mesh = _skin_mesh(source, head, rendering)
+        mesh = _skin_mesh(source, found, rendering)
     view, pixels = _photograph(mesh, pose, source.lattice, rendering)
     arrays = {VERTICES: mesh.vertices, TRIANGLES: mesh.triangles, SURFACE: view.points, PIXELS: pixels}
     if key != default_key:
         if (last := group.receipt()) and last.facts.get("default_key") == default_key:
             arrays[DEFAULT_PIXELS] = group.read(PIXELS if last.key == default_key else DEFAULT_PIXELS)
         else:
-            mesh = _skin_mesh(source, head, Rendering())
+            mesh = _skin_mesh(source, found, Rendering())
             _, arrays[DEFAULT_PIXELS] = _photograph(mesh, pose, source.lattice, Rendering())
     return group.write(key, facts, arrays)
 
@@ -73,20 +80,21 @@ def store_landmarks(
     return group.write(key, {"confidence": found.confidence if found else None}, arrays)
 
 
-def _skin_mesh(source: Source, head: Receipt, rendering: Rendering) -> Mesh:
-    pose, modality = np.array(head.facts["pose"]), head.facts["modality"]
-    sigma_mm = {"PET": rendering.pet_smoothing_mm, "CT": rendering.ct_smoothing_mm}.get(modality)
-    skin = source.skin(transform(pose, FACE_BOX), modality, Levels(**head.facts["levels"]), sigma_mm)
-    return picture.mesh_of(Skin(skin.grid, head.facts["skin_level"]))
+def _skin_mesh(source: Source, head: HeadFacts, rendering: Rendering) -> Mesh:
+    assert head.pose is not None and head.skin_level is not None
+    pose, modality = head.pose, head.modality
+    sigma_mm = {Modality.PET: rendering.pet_smoothing_mm, Modality.CT: rendering.ct_smoothing_mm}.get(modality)
+    skin = source.skin(transform(pose, FACE_BOX), modality, head.levels, sigma_mm)
+    return picture.mesh_of(Skin(skin.grid, head.skin_level))
 
 
-def _mask_mesh(source: Source, modality: str, rendering: Rendering) -> tuple[Mesh, dict[str, Any]]:
+def _mask_mesh(source: Source, modality: Modality, rendering: Rendering) -> tuple[Mesh, dict[str, Any]]:
     slabs = mask.Slabs(source, modality)
-    if modality == "PET":
+    if modality == Modality.PET:
         threshold = mask.percentile_threshold(slabs, slabs.count, rendering.pet_percentile)
     else:
         threshold = mask.otsu_threshold(slabs)
-    inside, means = mask.binarise(slabs, threshold, mask.LOWEST_HU if modality == "CT" else 0)
+    inside, means = mask.binarise(slabs, threshold, mask.LOWEST_HU if modality == Modality.CT else 0)
     del slabs  # it may hold the whole scan
     return mask.top_quarter_mesh(inside, rendering.laplacian_steps), {"threshold": threshold, **means}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from petveil.storage.files import Location, write_file
 from petveil.storage.store.groups import Store, key_of
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Modality, Verdict
 
 SHEET_NAME = re.compile(r"index\.html|[\w-]+-\d{3,}-[0-9a-f]{8}\.png")
 PER_SHEET = 24
@@ -41,7 +42,7 @@ class Sheet:
 
 
 def audit_sheets(results: Sequence[ScanResult]) -> list[Sheet]:
-    def cells(verdict: str) -> list[Cell]:
+    def cells(verdict: Verdict) -> list[Cell]:
         chosen = sorted((result for result in results if result.verdict == verdict), key=worst_first)
         return [
             Cell(*describe(r, r.verdict), picture_panels(r, f"scans/{r.scan.id}"), tuple(r.keys.values()))
@@ -49,20 +50,22 @@ def audit_sheets(results: Sequence[ScanResult]) -> list[Sheet]:
         ]
 
     return [
-        *sheets_of("1-head", "A head, but no recognised face: look at each, the most face-like first", cells("head")),
-        *sheets_of("2-face", "Faces, the least certain first", cells("face")[:MOST_OF_THE_REST]),
-        *sheets_of("3-no-head", "No head", cells("no_head")[:MOST_OF_THE_REST]),
+        *sheets_of(
+            "1-head", "A head, but no recognised face: look at each, the most face-like first", cells(Verdict.HEAD)
+        ),
+        *sheets_of("2-face", "Faces, the least certain first", cells(Verdict.FACE)[:MOST_OF_THE_REST]),
+        *sheets_of("3-no-head", "No head", cells(Verdict.NO_HEAD)[:MOST_OF_THE_REST]),
     ]
 
 
 def worst_first(result: ScanResult) -> tuple[float, ...]:
     """Among scans of one verdict, the worst is the one whose verdict is the most likely to be wrong."""
-    likeness, is_mask = round(result.likeness, 2), result.modality == "label"
-    if result.verdict == "face":
+    likeness, is_mask = round(result.likeness, 2), result.is_mask
+    if result.verdict == Verdict.FACE:
         return "covered" not in result.flags, is_mask, bool(result.confidence), likeness
-    if result.verdict == "head":
+    if result.verdict == Verdict.HEAD:
         return -likeness, -result.coverage
-    return "misnamed" not in result.flags, result.modality != "unknown", not result.hidden, is_mask
+    return "misnamed" not in result.flags, result.modality != Modality.UNKNOWN, not result.hidden, is_mask
 
 
 def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:
@@ -118,7 +121,7 @@ def draw_sheet(store: Store, out: Location, sheet: Sheet) -> None:
 def write_review_index(out: Location, sheets: Sequence[Sheet], results: Sequence[ScanResult]) -> None:
     from petveil.report.page import render_page
 
-    unassessed = [result for result in results if result.verdict == "unassessed"]
+    unassessed = [result for result in results if result.verdict == Verdict.UNASSESSED]
     left_out = len(results) - len(unassessed) - len({cell.scan_id for sheet in sheets for cell in sheet.cells})
     page = render_page("review.html", sheets=sheets, unassessed=unassessed, left_out=left_out)
     write_file(out / "review" / "index.html", page)

@@ -8,9 +8,9 @@ import numpy as np
 
 from petveil.errors import ScanError
 from petveil.pipeline.faces.depths import face_depths, head_depths
-from petveil.pipeline.faces.examination import Examination, examine, silhouettes
+from petveil.pipeline.faces.examination import examine, silhouettes
 from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.source import Glance
+from petveil.pipeline.faces.source import Preview
 from petveil.pipeline.faces.surface import REACH_MM, Skin
 from petveil.pipeline.native import load_open3d
 from petveil.settings import Settings
@@ -25,9 +25,14 @@ from petveil.storage.files import Location
 from petveil.storage.formats.nifti import open_nifti
 from petveil.storage.release.companions.sidecars import hidden_keys
 from petveil.storage.store.groups import Group, Receipt, Store, key_of
+from petveil.storage.store.heads import HeadFacts
 from petveil.storage.store.results import ScanResult
 from petveil.storage.store.variables import FACE_DEPTHS, HEAD_DEPTHS, SILHOUETTES, Variable
 from petveil.storage.store.volume import Volume
+from petveil.terms import Modality, Verdict
+
+#: The shares of a face that may be out of view, or under an object, without a remark.
+MOST_CUT, MOST_COVERED = 0.05, 0.12
 
 
 def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Settings) -> ScanResult:
@@ -37,10 +42,10 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     group = store.root / "scans" / scan.id
     before = group.receipt(whole=False)
     group.withdraw()
-    stored, glance = _store_volume(group, cohort, scan)
+    stored, preview = _store_volume(group, cohort, scan)
     volume = Volume.of(group / "volume", stored)
-    claimed = scan.claimed or ("label" if marks_lesions(scan) else None)
-    head = _store_head(store, group / "head", stored.key, volume, claimed, glance)
+    claimed = scan.claimed or (Modality.LABEL if marks_lesions(scan) else None)
+    head = _store_head(store, group / "head", stored.key, volume, claimed, preview)
     receipts = {"volume": stored, "head": head}
     if head.facts["pose"]:
         source = volume.source().unmarked() if head.facts["is_hollow"] else volume.source()
@@ -53,39 +58,30 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     hidden = stored.facts["hidden"] + (hidden_keys(beside(cohort, scan.sidecar)) if scan.sidecar else [])
     result = _judged(scan, receipts, hidden, settings)
     group.write(plan_key(scan, settings), result.facts(), files=group.holdings(*receipts))
-    return replace(result, computed=glance is not None or before is None or before.facts["keys"] != result.keys)
+    return replace(result, computed=preview is not None or before is None or before.facts["keys"] != result.keys)
 
 
 def _store_head(
-    store: Store, group: Group, volume_key: str, volume: Volume, claimed: str | None, glance: Glance | None
+    store: Store, group: Group, volume_key: str, volume: Volume, claimed: Modality | None, preview: Preview | None
 ) -> Receipt:
     key = key_of(HEAD_VERSION, volume_key, claimed)
     if receipt := group.receipt(key):
         return receipt
-    glance = glance or volume.source().glance()
-    found = examine(volume.source(), claimed, glance)
-    facts, arrays = head_facts(found), {SILHOUETTES: silhouettes(found.overview, found.levels)}
+    preview = preview or volume.source().preview()
+    found = examine(volume.source(), claimed, preview)
+    facts, arrays = HeadFacts.of(found), {SILHOUETTES: silhouettes(found.overview, found.levels)}
     if head := found.head:
         arrays |= depths_of(head.skin, head.pose, found.modality, found.levels)
-        facts["coverage"] = float(np.isfinite(arrays[FACE_DEPTHS]).mean())
+        facts = replace(facts, coverage=float(np.isfinite(arrays[FACE_DEPTHS]).mean()))
     elif not found.is_blank:
-        check_for_hidden_faces(landmarker(store), volume, glance, found)
-    return group.write(key, facts, arrays)
-
-
-def head_facts(found: Examination) -> dict[str, Any]:
-    facts = {"modality": found.modality, "levels": vars(found.levels), "blank": found.is_blank, "pose": None}
-    if not (head := found.head):
-        return facts
-    measured = ("shows_face", "is_beyond_doubt", "is_located", "likeness", "closeness", "out_of_view", "covered")
-    skin = {"skin_level": head.skin.level, "is_bared": head.skin.is_bared, "is_hollow": found.is_hollow}
-    return facts | {name: getattr(head, name) for name in measured} | {"pose": head.pose.tolist()} | skin
+        check_for_hidden_faces(landmarker(store), volume, preview, found)
+    return group.write(key, facts.stored(), arrays)
 
 
 def depths_of(
-    skin: Skin, pose: np.ndarray, modality: str, levels: Levels, reach: float = REACH_MM
+    skin: Skin, pose: np.ndarray, modality: Modality, levels: Levels, reach: float = REACH_MM
 ) -> dict[Variable, np.ndarray]:
-    face = face_depths(skin, pose, reach, patchy_over=levels.air if modality == "PET" else None)
+    face = face_depths(skin, pose, reach, patchy_over=levels.air if modality == Modality.PET else None)
     return {FACE_DEPTHS: face, HEAD_DEPTHS: head_depths(skin, pose, reach)}
 
 
@@ -96,27 +92,27 @@ def ingest(
     *,
     also: Callable[[int, int, np.ndarray], None] | None = None,
     is_temporary: bool = False,
-) -> tuple[Receipt, Glance]:
+) -> tuple[Receipt, Preview]:
     """Read a file once, into the store. `also` is shown each slab's frame, first slice and real values."""
     with open_nifti(parts) as stream:
         volume = Volume(group, stream.layout)
-        glance = Glance(stream.layout.lattice, stream.layout.frames)
+        preview = Preview(stream.layout.lattice, stream.layout.frames)
 
-        def glanced() -> Iterator[tuple[int, int, np.ndarray]]:
+        def previewed() -> Iterator[tuple[int, int, np.ndarray]]:
             for frame, start, values in stream.slabs():
                 real = stream.layout.real(values)
-                glance.add(start, real)
+                preview.add(start, real)
                 if also:
                     also(frame, start, real)
                 yield frame, start, values
 
-        files = volume.write(glanced(), is_temporary=is_temporary)
+        files = volume.write(previewed(), is_temporary=is_temporary)
     facts = facts | {"digest": stream.digest, "hidden": stream.hidden}
-    return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), glance
+    return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), preview
 
 
-def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Receipt, Glance | None]:
-    """The glance is None if the stored volume still stands."""
+def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Receipt, Preview | None]:
+    """The preview is None if the stored volume still stands."""
     parts = tuple(beside(cohort, part) for part in scan.parts)
     try:
         if receipt := (group / "volume").receipt():
@@ -137,7 +133,7 @@ def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Recei
 
 
 def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], settings: Settings) -> ScanResult:
-    head = receipts["head"].facts
+    head = HeadFacts.read(receipts["head"].facts)
     placed = {
         name.removeprefix("landmarks-"): receipt.facts["confidence"]
         for name, receipt in receipts.items()
@@ -145,43 +141,43 @@ def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], set
     }
     # A stricter confidence leaves landmarks out of matching, but never weakens a verdict.
     confidence = {name: value for name, value in placed.items() if value >= settings.min_confidence}
-    by_surface = head.get("shows_face") or head.get("is_hollow")
+    by_surface = head.shows_face or head.is_hollow
     signs = [sign for sign, shown in (("its surface", by_surface), ("landmarks", placed)) if shown]
     flags = [
         flag
-        for flag, share, most in (("cut", "out_of_view", 0.05), ("covered", "covered", 0.12))
-        if head.get(share, 0) > most
+        for flag, is_set in (("cut", head.out_of_view > MOST_CUT), ("covered", head.covered > MOST_COVERED))
+        if is_set
     ]
-    if head["pose"] is None:
-        verdict = "no_head"
-        notes = ["every voxel has the same value" if head["blank"] else "no part of its outline fits a head"]
+    if head.pose is None:
+        verdict = Verdict.NO_HEAD
+        notes = ["every voxel has the same value" if head.blank else "no part of its outline fits a head"]
     else:
-        verdict = "face" if signs else "head"
+        verdict = Verdict.FACE if signs else Verdict.HEAD
         notes = [
             f"a face was recognised by {' and '.join(signs)}"
             if signs
             else "part of a head is in view, but no face was recognised"
         ]
-    if head.get("is_hollow"):
+    if head.is_hollow:
         notes.append("the face is the hollow that this mask leaves")
     if "cut" in flags and signs:
-        notes.append(f"{head['out_of_view']:.0%} of the face is cut off by the field of view")
+        notes.append(f"{head.out_of_view:.0%} of the face is cut off by the field of view")
     if "covered" in flags and signs:
         notes.append("an arm or another object lies over the face")
-    if scan.claimed and scan.claimed != head["modality"]:
+    if scan.claimed and scan.claimed != head.modality:
         flags.append("misnamed")
-        notes.append(f"its name says {scan.claimed}, but its voxels say {head['modality']}")
+        notes.append(f"its name says {scan.claimed}, but its voxels say {head.modality}")
     if hidden:
         notes.append(f"it may hold identifying text in: {', '.join(hidden)}")
     return ScanResult(
         scan,
-        modality=head["modality"],
+        modality=head.modality,
         verdict=verdict,
         reason="; ".join(notes),
         flags=flags,
         hidden=hidden,
-        coverage=head.get("coverage", 0),
-        likeness=head.get("likeness", 0),
+        coverage=head.coverage,
+        likeness=head.likeness,
         confidence=confidence,
         keys={name: receipt.key for name, receipt in receipts.items()},
     )

@@ -9,19 +9,19 @@ import numpy as np
 
 from petveil.pipeline.matching.ranks import rate
 from petveil.settings import Settings
-from petveil.stages.audit.comparisons import Match, Series, contenders, summarise, why_no_matching
+from petveil.stages.audit.comparisons import Comparison, Match, contenders, summarise, why_no_matching
 from petveil.storage.cohort.phantoms import SYNTHETIC_NOTE
 from petveil.storage.cohort.scans import Cohort
-from petveil.storage.store.results import VERDICTS, ScanResult
+from petveil.storage.store.results import ScanResult
+from petveil.terms import Modality, Verdict
 
 FORMAT = 1
-MODALITIES = ("CT", "PET", "MR", "label", "unknown")
 
 
 def audit_summary(
     cohort: Cohort,
     results: Sequence[ScanResult],
-    matched: Sequence[tuple[Series, list[Match]]],
+    matched: Sequence[tuple[Comparison, list[Match]]],
     settings: Settings,
     kept: Sequence[ScanResult] | None = None,
 ) -> dict[str, Any]:
@@ -29,7 +29,9 @@ def audit_summary(
     verdicts = Counter((result.modality, result.verdict) for result in results)
     studies = studies_in(results)
     # What is cut off or covered in a crown or a trunk is the average head's face, and not the patient's.
-    flags = Counter(flag for r in results for flag in r.flags if r.verdict == "face" or flag not in ("cut", "covered"))
+    flags = Counter(
+        flag for r in results for flag in r.flags if r.verdict == Verdict.FACE or flag not in ("cut", "covered")
+    )
     return {
         "format": FORMAT,
         "version": version("petveil"),
@@ -42,15 +44,15 @@ def audit_summary(
             "other_files": len(cohort.others),
             "grouping_is_guessed": cohort.guessed,
         },
-        "verdicts": {verdict: sum(verdicts[modality, verdict] for modality in MODALITIES) for verdict in VERDICTS},
+        "verdicts": {verdict: sum(verdicts[modality, verdict] for modality in Modality) for verdict in Verdict},
         "modalities": {
-            modality: {verdict: verdicts[modality, verdict] for verdict in VERDICTS}
-            for modality in MODALITIES
-            if any(verdicts[modality, verdict] for verdict in VERDICTS)
+            modality: {verdict: verdicts[modality, verdict] for verdict in Verdict}
+            for modality in Modality
+            if any(verdicts[modality, verdict] for verdict in Verdict)
         },
-        "patients_with_face": len({result.scan.patient for result in results if result.verdict == "face"}),
+        "patients_with_face": len({result.scan.patient for result in results if result.verdict == Verdict.FACE}),
         "flags": dict(sorted(flags.items())),
-        "unassessed": dict(Counter(r.public_reason for r in results if r.verdict == "unassessed").most_common()),
+        "unassessed": dict(Counter(r.public_reason for r in results if r.verdict == Verdict.UNASSESSED).most_common()),
         "hidden_text": {
             "files": sum(bool(result.hidden) for result in results),
             "fields": dict(Counter(name for result in results for name in result.hidden).most_common()),
@@ -59,7 +61,9 @@ def audit_summary(
         "matching": [entry for pair in matched if (entry := summarise(*pair))],
         "matching_other_studies": [entry for pair in matched if (entry := summarise(*pair, other_studies=True))],
         "no_matching": why_no_matching(results),
-        "separation": next((_separation(matches) for series, matches in matched if series.matcher == "surface"), None),
+        "separation": next(
+            (_separation(matches) for comparison, matches in matched if comparison.matcher == "surface"), None
+        ),
         "settings": settings.shareable(),
     }
 
@@ -70,7 +74,7 @@ def studies_in(results: Sequence[ScanResult]) -> set[tuple[str, str]]:
 
 
 def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:
-    chosen = {result.scan.id for modality in ("CT", "PET") for result in contenders(results, modality)}
+    chosen = {result.scan.id for modality in (Modality.CT, Modality.PET) for result in contenders(results, modality)}
     return [result.row() | {"in_matching": "yes" if result.scan.id in chosen else "no"} for result in results]
 
 
@@ -78,9 +82,9 @@ def run_counts(results: Sequence[ScanResult]) -> dict[str, int]:
     """Files worked on in this run, files whose stored result stood, and of all files those that failed or wait."""
     return {
         "computed": sum(result.computed for result in results),
-        "reused": sum(not result.computed and result.verdict != "unassessed" for result in results),
+        "reused": sum(not result.computed and result.verdict != Verdict.UNASSESSED for result in results),
         "failed": sum(result.has_failed for result in results),
-        "waiting": sum(result.verdict == "unassessed" and not result.has_failed for result in results),
+        "waiting": sum(result.verdict == Verdict.UNASSESSED and not result.has_failed for result in results),
     }
 
 
@@ -89,9 +93,9 @@ def _placed(results: Sequence[ScanResult], settings: Settings) -> list[dict[str,
     return [
         {"modality": modality, "denoiser": denoiser, "studies": len(chosen)}
         | rate([denoiser in result.confidence for result in chosen], [result.scan.patient for result in chosen])
-        for modality in ("CT", "PET")
+        for modality in (Modality.CT, Modality.PET)
         if (chosen := contenders(results, modality))
-        for denoiser in (settings.denoise if modality == "PET" else ("none",))
+        for denoiser in (settings.denoise if modality == Modality.PET else ("none",))
         if any(f"landmarks-{denoiser}" in result.keys for result in chosen)
     ]
 

@@ -24,7 +24,8 @@ from petveil.storage.digests import content_digest
 from petveil.storage.files import Location, replacing
 from petveil.storage.formats.nifti import open_nifti
 from petveil.storage.formats.nifti_writer import write_clean
-from petveil.storage.release.folder import Release, Shelf
+from petveil.storage.release.folder import OutputFolder, Release
+from petveil.terms import Modality, Outcome, Verdict
 
 #: Takes a slab's frame, first slice and stored values, and gives the values to write.
 Change = Callable[[int, int, np.ndarray], np.ndarray]
@@ -32,7 +33,7 @@ Change = Callable[[int, int, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class FileWriter:
-    shelf: Shelf
+    output: OutputFolder
     cohort: Location
     job: StudyJob
     original: Original
@@ -46,7 +47,7 @@ class FileWriter:
             return Release.withheld(result, treatment.refusal)
         inputs = {result.scan.path: self._unchanged_sha256()}
         release = self._defaced(staged, treatment, plan) if treatment.placements else self._copied(staged)
-        return release if release.outcome == "withheld" else replace(release, inputs=inputs)
+        return release if release.outcome == Outcome.WITHHELD else replace(release, inputs=inputs)
 
     @property
     def _parts(self) -> tuple[Location, ...]:
@@ -72,7 +73,7 @@ class FileWriter:
                 read.update(stored.data)
         if stream.hidden or read.digest() != written.digest():
             raise OSError("the copy did not read back as it was written")
-        return Release(self.original.result, "no_head", "its voxels are unchanged", verdict_after="no_head")
+        return Release(self.original.result, Outcome.NO_HEAD, "its voxels are unchanged", verdict_after=Verdict.NO_HEAD)
 
     def _defaced(self, staged: tuple[Location, ...], treatment: Treatment, plan: StudyPlan) -> Release:
         original, layout = self.original, self.original.volume.layout
@@ -99,9 +100,9 @@ class FileWriter:
         header = self._write(staged, replaced)
         if not changed and not original.result.has_head:
             return self._copied(staged)
-        group = self.shelf.store.root / "defaced" / original.result.scan.id
+        group = self.output.store.root / "defaced" / original.result.scan.id
         release = audit_again(group, staged, fills, measurements, self.settings, has_no_skin=treatment.has_no_skin)
-        if release.outcome != "withheld":
+        if release.outcome != Outcome.WITHHELD:
             self._write_mask(header, [fill.patch for fill in fills])
         ml_changed = changed * layout.lattice.voxel_ml / layout.frames
         return replace(release, voxels_changed=changed, ml_changed=ml_changed)
@@ -132,7 +133,7 @@ class FileWriter:
                     slab[box] |= painted != KEEP
                 yield slab
 
-        target = self.shelf.masks / self.job.masks[self.original.result.scan.id]
+        target = self.output.masks / self.job.masks[self.original.result.scan.id]
         with replacing(target) as file:
             write_clean(file, header, slabs(), name=target.name)
 
@@ -144,7 +145,9 @@ def _palettes(part: Original, patch: Patch) -> dict[int, np.ndarray]:
     places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region)]
     found: dict[int, list[list[np.ndarray]]] = {frame: [[np.zeros(0)], [np.zeros(0)]] for frame in part.frames}
     # A CT's levels are known, unless its other frames are channels of another kind.
-    for frame, start, stored in part.volume.slabs(box, part.frames) if modality != "CT" or layout.frames > 1 else ():
+    for frame, start, stored in (
+        part.volume.slabs(box, part.frames) if modality != Modality.CT or layout.frames > 1 else ()
+    ):
         for values, voxels in zip(found[frame], places, strict=True):
             sampled = layout.real(stored.ravel()[voxels.within(start, len(stored))[1]])
             values.append(sampled[np.isfinite(sampled)])

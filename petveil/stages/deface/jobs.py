@@ -14,6 +14,7 @@ from petveil.storage.release.folder import Release
 from petveil.storage.release.pseudonyms import released_paths
 from petveil.storage.store.groups import key_of
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Outcome, Verdict
 
 DEFACE_VERSION = 3
 NO_SCAN = "it belongs to no scan, so what it marks was not kept in any; a manifest can say whose it is"
@@ -56,9 +57,9 @@ def plan_jobs(
             with_masks[patient].append(files)
     jobs = []
     for (patient, _), files in studies.items():
-        if not (usable := [result for result in files if result.verdict != "unassessed"]):
+        if not (usable := [result for result in files if result.verdict != Verdict.UNASSESSED]):
             continue
-        unassessed = [r for r in files if r.verdict == "unassessed" and (r.scan.claimed is None or is_mask(r))]
+        unassessed = [r for r in files if r.verdict == Verdict.UNASSESSED and (r.scan.claimed is None or is_mask(r))]
         owners = (patient, *(PurePosixPath(result.scan.path).parent for result in files))
         filed_apart = {mask.scan.id: mask for owner in owners for mask in strays[owner]}.values()
         nearby = [] if all(map(is_mask, files)) else [*unassessed, *filed_apart]
@@ -66,28 +67,28 @@ def plan_jobs(
         ids = [result.scan.id for result in usable]
         inputs = list(map(_as_input, (*usable, *nearby, *(result for study in others for result in study))))
         # A file of an nnU-Net case that cannot be read holds back the rest, but only while it is there.
-        broken = [result.scan.id for result in files if result.scan.is_of_case and result.verdict == "unassessed"]
+        broken = [result.scan.id for result in files if result.scan.is_of_case and result.verdict == Verdict.UNASSESSED]
         job_key = key_of(DEFACE_VERSION, settings.defacing.extent, [paths[i] for i in ids], inputs, broken)
         own_paths, own_masks = {i: paths[i] for i in ids}, {i: masks[i] for i in ids}
         jobs.append(StudyJob(patient, job_key, usable, own_paths, own_masks, nearby, others))
     return jobs, [
         Release.withheld(result, f"not assessed: {result.reason}", f"not assessed: {result.public_reason}")
         for result in results
-        if result.verdict == "unassessed"
+        if result.verdict == Verdict.UNASSESSED
     ]
 
 
 def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -> tuple[list[Release], int]:
     """Say which masks belong to no scan, and so may mark a lesion that was not kept; and count them."""
-    if not any(release.outcome == "defaced" and not is_mask(release.original) for release in releases):
+    if not any(release.outcome == Outcome.DEFACED and not is_mask(release.original) for release in releases):
         return list(releases), 0
     with_scans = {release.original.scan.patient for release in releases if not is_mask(release.original)}
     used = {mask.scan.id for job in jobs for mask in job.nearby}
 
     def noted(release: Release) -> Release:
         scan = release.original.scan
-        is_stray = release.original.modality == "label" and scan.patient not in with_scans and scan.id not in used
-        is_unheeded = is_stray and release.outcome == "no_head"
+        is_stray = release.original.is_mask and scan.patient not in with_scans and scan.id not in used
+        is_unheeded = is_stray and release.outcome == Outcome.NO_HEAD
         return replace(release, reason=f"{release.reason}; {NO_SCAN}") if is_unheeded else release
 
     told = list(map(noted, releases))
@@ -95,14 +96,14 @@ def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -
 
 
 def is_mask(result: ScanResult) -> bool:
-    is_unread = result.verdict == "unassessed" and result.scan.claimed is None
-    return result.modality == "label" or (is_unread and marks_lesions(result.scan))
+    is_unread = result.verdict == Verdict.UNASSESSED and result.scan.claimed is None
+    return result.is_mask or (is_unread and marks_lesions(result.scan))
 
 
 def _as_input(result: ScanResult) -> tuple[object, ...]:
     """All of a file that a defacing depends on."""
     scan = result.scan
-    if result.verdict == "unassessed":
+    if result.verdict == Verdict.UNASSESSED:
         return scan.id, scan.stamp, result.public_reason, scan.structures
     return scan.id, result.keys["head"], result.keys.get("landmarks-none"), result.verdict, scan.structures
 

@@ -8,13 +8,14 @@ import numpy as np
 from petveil.pipeline.defacing.region import brain_points
 from petveil.pipeline.defacing.voxels import Gauge, Voxels, union, uptake
 from petveil.stages.deface.plan import Placement
+from petveil.terms import Modality
 
 
 class Measurements:
     def __init__(self, placements: Sequence[Placement], marked: Sequence[Voxels], lesions: Sequence[Voxels]) -> None:
         """`marked` are the lesions as their masks have them, and `lesions` the same on this scan's lattice."""
         file, self._region = placements[0].part, placements[0].region
-        self._is_pet = file.result.modality == "PET"
+        self._is_pet = file.result.modality == Modality.PET
         self._lesions = list(zip(marked, lesions, strict=True))
         self._marked = union(file.lattice, lesions)
         # The brain moves with the head, so each placement has its own.

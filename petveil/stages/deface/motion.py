@@ -36,7 +36,7 @@ def split_by_motion(file: Original) -> list[Original]:
 def _place_of(file: Original, frame: int, places: dict[Original, list[int]]) -> Original | None:
     """One of the places so far; or the frame itself, if its head lies elsewhere; or None if it shows none."""
     source, modality = file.volume.source([frame]), file.result.modality
-    overview = overview_of(source, glance := source.glance(), modality)
+    overview = overview_of(source, preview := source.preview(), modality)
     if overview.values.min() == overview.values.max():
         return None
     alone = file.only((frame,), Examination(modality, estimate_levels(overview, modality)[0], overview, None))
@@ -44,7 +44,7 @@ def _place_of(file: Original, frame: int, places: dict[Original, list[int]]) -> 
     if same := next(filter(alone.lies_as, reversed(places)), None):
         return same
     with suppress(ScanError):  # the mean was assessed, and the written frame is searched for a face
-        found = examine(source, modality, glance)
+        found = examine(source, modality, preview)
         if found.head and (found.head.shows_face or found.head.needs_a_look):
             alone = file.only((frame,), found)
             for place in reversed(places):

@@ -3,26 +3,26 @@
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from petveil.pipeline.defacing.proof import confirm_pose, share_a_frame
+from petveil.pipeline.defacing.proof import confirm_pose, lie_together
 from petveil.pipeline.faces.examination import Examination
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.faces.surface import HEAD_BOX, Skin
 from petveil.pipeline.grid import transform
-from petveil.stages.audit.scan import head_facts
 from petveil.storage.store.groups import DamagedResultError, Receipt, Store
+from petveil.storage.store.heads import HeadFacts
 from petveil.storage.store.results import ScanResult
 from petveil.storage.store.variables import WORLD_LANDMARKS
 from petveil.storage.store.volume import Volume
 
 
 class Original:
-    """`facts` say where its head is, in the mean of its `frames`."""
+    """`head` is what was found in the mean of its `frames`."""
 
     def __init__(self, store: Store, result: ScanResult) -> None:
         self.store, self.result = store, result
@@ -34,10 +34,10 @@ class Original:
         self.volume = Volume.of(group / "volume", volume)
         self.lattice = self.volume.layout.lattice
         self.frames = tuple(range(self.volume.layout.frames))
-        self.facts: dict[str, Any] = head.facts
+        self.head = HeadFacts.read(head.facts)
         # Whether the pose is sure enough to cut by: the relief says so, or the landmarks lie where it says.
-        self.locates_face = not head.facts.get("is_hollow") and (
-            bool(head.facts.get("is_located"))
+        self.locates_face = not self.head.is_hollow and (
+            self.head.is_located
             or (
                 "none" in result.confidence
                 and self.pose is not None
@@ -49,21 +49,21 @@ class Original:
         """These frames, in whose mean that was found."""
         part = copy(self)
         vars(part).pop("skin", None)
-        part.frames, part.facts = frames, head_facts(found)
+        part.frames, part.head = frames, HeadFacts.of(found)
         part.locates_face = bool(found.head and found.head.is_located)
         return part
 
     @property
     def is_mask(self) -> bool:
-        return self.result.modality == "label"
+        return self.result.is_mask
 
     @property
     def levels(self) -> Levels:
-        return Levels(**self.facts["levels"])
+        return self.head.levels
 
     @property
     def pose(self) -> np.ndarray | None:
-        return np.array(self.facts["pose"]) if self.facts["pose"] else None
+        return self.head.pose
 
     @property
     def source(self) -> Source:
@@ -71,9 +71,9 @@ class Original:
 
     def skin_around(self, pose: np.ndarray) -> Skin:
         skin = self.source.skin(transform(pose, HEAD_BOX), self.result.modality, self.levels)
-        if self.facts.get("is_bared"):
-            skin = skin.bared()
-        return replace(skin, level=self.facts.get("skin_level", skin.level))
+        if self.head.lacks_equipment:
+            skin = skin.without_equipment()
+        return skin if self.head.skin_level is None else replace(skin, level=self.head.skin_level)
 
     @cached_property
     def skin(self) -> Skin:
@@ -83,8 +83,8 @@ class Original:
     def lies_as(self, leader: Original) -> bool:
         """Checked even for a file called `no_head`: if its skin follows the leader's face, it shows that face."""
         assert leader.pose is not None
-        if self.facts["blank"] or self.facts.get("is_hollow") or (self.is_mask and not self.result.has_head):
+        if self.head.blank or self.head.is_hollow or (self.is_mask and not self.result.has_head):
             return False
         if self.pose is not None and self.locates_face and (gap := pose_gap(self.pose, leader.pose)) < 12:
-            return gap < 2 or share_a_frame(leader.skin, self.skin, leader.pose)
-        return share_a_frame(leader.skin, self.skin_around(leader.pose), leader.pose)
+            return gap < 2 or lie_together(leader.skin, self.skin, leader.pose)
+        return lie_together(leader.skin, self.skin_around(leader.pose), leader.pose)

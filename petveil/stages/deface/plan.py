@@ -21,6 +21,7 @@ from petveil.stages.deface.motion import split_by_motion
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.study_masks import UnreadMaskError, judge_masks
 from petveil.storage.store.groups import Store
+from petveil.terms import Extent, Modality
 
 OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
 HOLLOW = "it is a hollow mask, in which a new face can be neither placed nor checked; fill it, or leave it out"
@@ -82,7 +83,7 @@ def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], setti
         elif file.result.has_head:
             treatment = Treatment(refusal=HOLLOW if _is_hollow(file) else NO_FACE)
         else:
-            is_suspect = not file.facts["blank"] and any(_has_in_view(file, one.region) for one in leaders)
+            is_suspect = not file.head.blank and any(_has_in_view(file, one.region) for one in leaders)
             treatment = Treatment(refusal=OUT_OF_PLACE if is_suspect else None)
         # A lesion's mask takes its outline from the skin, so it waits with the scans.
         is_concerned = treatment.placements or file.is_mask or file.result.has_head
@@ -99,7 +100,7 @@ def _place_regions(parts: Sequence[Original], settings: Settings) -> tuple[list[
             regions[part] = leader.region
         elif part.locates_face and not _is_hollow(part) and not any(_is_inside(part, one.region) for one in leaders):
             assert part.pose is not None
-            regions[part] = plan_region(part.skin, part.pose, whole_head=settings.defacing.extent == "head")
+            regions[part] = plan_region(part.skin, part.pose, whole_head=settings.defacing.extent == Extent.HEAD)
             leaders.append(Placement(part, regions[part]))
     return leaders, regions
 
@@ -113,7 +114,7 @@ def _doubts(lesions: Sequence[Voxels], judged: Sequence[Judgement], placed: Sequ
         kept = np.concatenate([np.zeros((0, 3)), *near])
         if lesions_cover_face(one.region, kept, one.part.lattice.spacing.max()):
             yield LESIONS_COVER
-        if one.part.result.modality == "PET":
+        if one.part.result.modality == Modality.PET:
             largest = next(other for other in placed if other.part.result is one.part.result)
             kept = np.vstack([kept, transform(one.region.moved_from(largest.region), kept)])
             if has_unmarked_focus(one.part.source, one.region, one.part.levels, kept):
@@ -140,8 +141,8 @@ def _treat_mask(file: Original, region: Region, judgement: Judgement) -> Treatme
 
 
 def _fitness(part: Original) -> tuple[bool, bool, bool, int, float, str]:
-    sureness = round(part.facts.get("likeness", 0) + part.facts.get("coverage", 0), 1)
-    is_ct = part.result.modality == "CT"
+    sureness = round(part.head.likeness + part.head.coverage, 1)
+    is_ct = part.result.modality == Modality.CT
     return part.locates_face, not part.is_mask, is_ct, len(part.frames), sureness, part.result.scan.path
 
 
@@ -149,7 +150,7 @@ def _is_hollow(file: Original) -> bool:
     """A mask of the air around a face, or of a thin shell of it."""
     if file.is_mask and file.locates_face and file.pose is not None:
         return (tissue_level(file.skin, file.pose) or 0) < 0.5
-    return bool(file.facts.get("is_hollow"))
+    return file.head.is_hollow
 
 
 def _is_inside(file: Original, region: Region) -> bool:

@@ -13,7 +13,7 @@ from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import overview_of, silhouettes
 from petveil.pipeline.faces.remaining import remaining_face
 from petveil.pipeline.faces.search import pose_gap
-from petveil.pipeline.faces.source import Glance
+from petveil.pipeline.faces.source import Preview
 from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.faces.template import CENTRE, head_rays
 from petveil.pipeline.grid import transform
@@ -28,6 +28,7 @@ from petveil.storage.release.folder import Release
 from petveil.storage.store.groups import Group, Receipt, key_of
 from petveil.storage.store.variables import HEAD_DEPTHS, SILHOUETTES
 from petveil.storage.store.volume import Volume
+from petveil.terms import Outcome, Verdict
 
 #: The fixed shape lies further from an eye socket than any real skin does.
 REACH_MM = 38
@@ -54,11 +55,11 @@ def audit_again(
 ) -> Release:
     """What stays in `group` is of the first fill, or of the one that failed."""
     result = fills[0].part.result
-    stored, glance = ingest(group / "volume", staged, {}, also=measurements.add_after, is_temporary=True)
+    stored, preview = ingest(group / "volume", staged, {}, also=measurements.add_after, is_temporary=True)
     volume = Volume.of(group / "volume", stored)
     for fill in reversed(fills):
-        own_glance = glance if len(fills) == 1 else volume.source(fill.part.frames).glance()
-        written = _Written(volume, fill, own_glance, has_no_skin)
+        own_preview = preview if len(fills) == 1 else volume.source(fill.part.frames).preview()
+        written = _Written(volume, fill, own_preview, has_no_skin)
         receipts = written.store(group, stored.key, settings)
         confidence = receipts["landmarks-none"].facts["confidence"]
         if fault := next(written.faults(has_landmarks=bool(confidence)), None):
@@ -76,7 +77,7 @@ def audit_again(
         notes.append("a lesion in the face was kept, with the skin over it")
     return Release(
         result,
-        "withheld" if fault else "defaced",
+        Outcome.WITHHELD if fault else Outcome.DEFACED,
         fault or "; ".join(notes),
         public_reason=fault or "",
         verdict_after=_verdict_after(fault, has_head=result.has_head),
@@ -87,11 +88,11 @@ def audit_again(
     )
 
 
-def _verdict_after(fault: str | None, *, has_head: bool) -> str:
+def _verdict_after(fault: str | None, *, has_head: bool) -> Verdict:
     """The checks stop at the first fault, so after any other the search for a face was not made."""
     if fault:
-        return "face" if fault.startswith(STILL_A_FACE) else "unassessed"
-    return "head" if has_head else "no_head"
+        return Verdict.FACE if fault.startswith(STILL_A_FACE) else Verdict.UNASSESSED
+    return Verdict.HEAD if has_head else Verdict.NO_HEAD
 
 
 class _Written:
@@ -100,8 +101,8 @@ class _Written:
     They are measured at the original's pose, since a fit that fails on the new face proves nothing.
     """
 
-    def __init__(self, volume: Volume, fill: Fill, glance: Glance, has_no_skin: bool) -> None:
-        self._volume, self._fill, self._glance, self._has_no_skin = volume, fill, glance, has_no_skin
+    def __init__(self, volume: Volume, fill: Fill, preview: Preview, has_no_skin: bool) -> None:
+        self._volume, self._fill, self._glance, self._has_no_skin = volume, fill, preview, has_no_skin
         part, self._region = fill.part, fill.patch.region
         self._source, self._modality = volume.source(part.frames), part.result.modality
         if part.pose is not None and part.locates_face and pose_gap(part.pose, self._region.pose) < 12:
@@ -114,15 +115,15 @@ class _Written:
     def store(self, group: Group, volume_key: str, settings: Settings) -> dict[str, Receipt]:
         """Its depths, picture and landmarks."""
         part, pose, rays = self._fill.part, self._pose, head_rays()
-        skin = self._after.bared() if self._before.is_bared else self._after
+        skin = self._after.without_equipment() if self._before.lacks_equipment else self._after
         arrays = depths_of(skin, pose, self._modality, part.levels, REACH_MM)
         # Whoever matches by the head would leave the fixed shape out; left in, it would drown the scalp and flatter us.
         reached = transform(pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + [0, 8, 16])[..., None])
         arrays[HEAD_DEPTHS][self._region.holds(reached.reshape(-1, 3)).reshape(-1, 3).any(1)] = np.nan
         arrays[SILHOUETTES] = silhouettes(self._glance.pool.result(), part.levels)
-        facts = part.facts | {"pose": pose.tolist(), "skin_level": self._before.level}
+        facts = replace(part.head, pose=pose, skin_level=self._before.level).stored()
         head = (group / "head").write(key_of(volume_key, part.result.keys["head"], part.frames), facts, arrays)
-        source = self._source.unmarked() if part.facts.get("is_hollow") else self._source
+        source = self._source.unmarked() if part.head.is_hollow else self._source
         picture = store_picture(group / "picture", head, source, settings.rendering)
         landmarks = store_landmarks(part.store, group / "landmarks-none", group / "picture", picture, "none")
         return {"head": head, "picture": picture, "landmarks-none": landmarks}
@@ -162,7 +163,7 @@ class _Written:
             """What is left of a skull can look like a brow, or like a child's head, where no face can be."""
             return region.holds_face_at(pose) or (self._has_no_skin and region.encloses_head_at(pose))
 
-        is_sure = bool(part.facts.get("is_beyond_doubt"))
+        is_sure = part.head.is_beyond_doubt
         search = partial(remaining_face, known=region.pose, is_sure=is_sure, is_cleared=is_cleared)
         if search(self._source, self._glance, modality, part.levels):
             return True

@@ -4,30 +4,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from petveil.stages.deface.jobs import StudyJob
-from petveil.storage.release.folder import Release, Shelf
+from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.release.register import Register
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Outcome
 
 
-def stored_release(shelf: Shelf, job: StudyJob, result: ScanResult) -> Release | None:
-    receipt = (shelf.store.root / "defaced" / result.scan.id).receipt(job.key)
+def stored_release(output: OutputFolder, job: StudyJob, result: ScanResult) -> Release | None:
+    receipt = (output.store.root / "defaced" / result.scan.id).receipt(job.key)
     release = Release(result, **receipt.facts) if receipt else None
-    if release and release.outcome == "defaced" and not (shelf.masks / job.masks[result.scan.id]).exists():
+    if release and release.outcome == Outcome.DEFACED and not (output.masks / job.masks[result.scan.id]).exists():
         return None
     return release
 
 
-def standing_releases(shelf: Shelf, register: Register, jobs: Sequence[StudyJob]) -> dict[str, Release]:
+def standing_releases(output: OutputFolder, register: Register, jobs: Sequence[StudyJob]) -> dict[str, Release]:
     """By id, the stored releases whose files wait, or lie untouched in the cohort."""
-    found = shelf.store.each(lambda job: [stored_release(shelf, job, result) for result in job.results], jobs)
+    found = output.store.each(lambda job: [stored_release(output, job, result) for result in job.results], jobs)
     stored = {release.original.scan.id: release for releases in found for release in releases if release}
-    stamps = shelf.stamps(release.path for release in stored.values() if release.path)
+    stamps = output.stamps(release.path for release in stored.values() if release.path)
     standing = {}
     for scan_id, release in stored.items():
         entry, stamp = register.scans.get(scan_id), stamps.get(release.path or "")
         as_published = entry.release.stamp if entry and entry.release.sha256 == release.sha256 else None
         if stamp and stamp in (release.stamp, as_published):
             standing[scan_id] = replace(release, stamp=stamp)
-        elif not release.path or shelf.is_waiting(release):
+        elif not release.path or output.is_waiting(release):
             standing[scan_id] = release
     return standing

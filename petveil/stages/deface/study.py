@@ -14,51 +14,52 @@ from petveil.stages.deface.stored_release import stored_release
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location
 from petveil.storage.page_cache import evict
-from petveil.storage.release.folder import Release, Shelf
+from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.store.groups import remove_folder
+from petveil.terms import Outcome
 
 
 def deface_study(
-    shelf: Shelf, cohort: Location, job: StudyJob, settings: Settings, passed_over: Collection[str] = ()
+    output: OutputFolder, cohort: Location, job: StudyJob, settings: Settings, passed_over: Collection[str] = ()
 ) -> list[Release]:
     """Files whose ids are `passed_over` inform the study's plan, and are not written."""
-    landmarker(shelf.store)
-    originals = [Original(shelf.store, result) for result in job.results]
+    landmarker(output.store)
+    originals = [Original(output.store, result) for result in job.results]
     plan: StudyPlan | None = None
     releases = []
     for original in (one for one in originals if one.result.scan.id not in passed_over):
-        release = stored_release(shelf, job, original.result)
-        if release is None or not _is_in_place(shelf, release):
-            plan = plan or plan_study(shelf.store, job, originals, settings)
-            release = _treat(FileWriter(shelf, cohort, job, original, settings), plan)
-        elif release.path and not shelf.is_waiting(release):
-            release = replace(release, stamp=shelf.stamps([release.path]).get(release.path))
-        group = shelf.store.root / "defaced" / original.result.scan.id
+        release = stored_release(output, job, original.result)
+        if release is None or not _is_in_place(output, release):
+            plan = plan or plan_study(output.store, job, originals, settings)
+            release = _treat(FileWriter(output, cohort, job, original, settings), plan)
+        elif release.path and not output.is_waiting(release):
+            release = replace(release, stamp=output.stamps([release.path]).get(release.path))
+        group = output.store.root / "defaced" / original.result.scan.id
         group.write(job.key, release.facts(), files=group.holdings(*release.keys))
         releases.append(release)
     return releases
 
 
-def _is_in_place(shelf: Shelf, release: Release) -> bool:
-    if release.path is None or shelf.is_waiting(release):
+def _is_in_place(output: OutputFolder, release: Release) -> bool:
+    if release.path is None or output.is_waiting(release):
         return True
-    stamp = shelf.stamps([release.path]).get(release.path)
-    return stamp is not None and (stamp == release.stamp or sha256_of(shelf.cohort / release.path) == release.sha256)
+    stamp = output.stamps([release.path]).get(release.path)
+    return stamp is not None and (stamp == release.stamp or sha256_of(output.cohort / release.path) == release.sha256)
 
 
 def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
-    shelf, scan = writer.shelf, writer.original.result.scan
+    output, scan = writer.output, writer.original.result.scan
     path = writer.job.paths[scan.id]
-    (shelf.store.root / "defaced" / scan.id).remove()
-    folder = shelf.staging / secrets.token_hex(8)
+    (output.store.root / "defaced" / scan.id).remove()
+    folder = output.staging / secrets.token_hex(8)
     staged = tuple(folder / part.rpartition("/")[2] for part in scan.parts)
     try:
         release = writer.write(staged, plan)
-        if release.outcome != "withheld":
+        if release.outcome != Outcome.WITHHELD:
             own = staged[scan.parts.index(scan.path)]
             release = replace(release, path=path, sha256=sha256_of(own))
             evict(own)
-            shelf.wait(own, release)
+            output.wait(own, release)
     finally:
         remove_folder(folder)
     return replace(release, frames=plan.frames, computed=True)

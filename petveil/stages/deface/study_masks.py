@@ -14,6 +14,7 @@ from petveil.stages.deface.original import Original
 from petveil.storage.store.groups import Store
 from petveil.storage.store.results import ScanResult
 from petveil.storage.store.volume import Volume
+from petveil.terms import Modality, Verdict
 
 #: A head that lies this close to where it lay in another study has not been moved since, or has been registered.
 SAME_PLACE_MM = 12
@@ -61,10 +62,10 @@ def _stored_mask(store: Store, result: ScanResult) -> Volume | None:
     """A mask that is unassessed, such as one too tightly cropped to rule out a face, may still have been read."""
     group = store.root / "scans" / result.scan.id / "volume"
     receipt = group.receipt()
-    if receipt is None or (result.verdict == "unassessed" and receipt.facts["stamp"] != result.scan.stamp):
+    if receipt is None or (result.verdict == Verdict.UNASSESSED and receipt.facts["stamp"] != result.scan.stamp):
         return None
     volume = Volume.of(group, receipt)
-    is_label = is_mask(result) or modality_of(volume.source(), volume.source().glance(), None) == "label"
+    is_label = is_mask(result) or modality_of(volume.source(), volume.source().preview(), None) == Modality.LABEL
     return volume if is_label else None
 
 

@@ -7,20 +7,31 @@ from typing import Any
 
 from petveil.pipeline.matching.ranks import rate
 from petveil.settings import Settings
-from petveil.stages.audit.comparisons import FEWEST_PATIENTS, SURFACE_MATCHERS, Entry, Series, Side, contenders, side_of
+from petveil.stages.audit.comparisons import (
+    FEWEST_PATIENTS,
+    SURFACE_MATCHERS,
+    Comparison,
+    Entry,
+    Side,
+    contenders,
+    side_of,
+)
 from petveil.stages.audit.review import MOST_OF_THE_REST, Cell, Panel, Sheet, describe, sheets_of, worst_first
-from petveil.storage.release.folder import OUTCOMES, Release
+from petveil.storage.release.folder import Release
 from petveil.storage.store.blocks import Member
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Modality, Outcome, Verdict
 
 
-def series_after(releases: Sequence[Release], settings: Settings) -> list[tuple[str, Series]]:
+def comparisons_after(releases: Sequence[Release], settings: Settings) -> list[tuple[Modality, Comparison]]:
     """Each study's released PET, and its released CT, against the original CTs; with the queries' modality."""
-    released = {release.original.scan.id: release for release in releases if release.outcome == "defaced"}
+    released = {release.original.scan.id: release for release in releases if release.outcome == Outcome.DEFACED}
     originals = [release.original for release in releases]
-    cts = contenders(originals, "CT")
+    cts = contenders(originals, Modality.CT)
     found = []
-    for modality in ("PET", "CT") if len({result.scan.patient for result in cts}) >= FEWEST_PATIENTS else ():
+    for modality in (
+        (Modality.PET, Modality.CT) if len({result.scan.patient for result in cts}) >= FEWEST_PATIENTS else ()
+    ):
         queries = contenders([release.original for release in released.values()], modality)
         for matcher in settings.matchers if queries else ():
             stage = "head" if matcher in SURFACE_MATCHERS else "landmarks-none"
@@ -32,21 +43,23 @@ def series_after(releases: Sequence[Release], settings: Settings) -> list[tuple[
 
             name = f"defaced-{modality}-{matcher if stage == 'head' else stage}"
             side = Side(name, [Entry.of(result, member(result)) for result in queries])
-            found.append((modality, Series(matcher, "none", side, side_of(cts, "CT", matcher, "none"))))
+            found.append((modality, Comparison(matcher, "none", side, side_of(cts, Modality.CT, matcher, "none"))))
     return found
 
 
 def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, unheeded: int) -> dict[str, Any]:
-    defaced = [release for release in releases if release.outcome == "defaced"]
-    tried = [release for release in releases if "picture" in release.keys and release.original.modality != "label"]
+    defaced = [release for release in releases if release.outcome == Outcome.DEFACED]
+    tried = [release for release in releases if "picture" in release.keys and not release.original.is_mask]
     lesions = [lesion for release in defaced for lesion in release.lesions if "max_change" in lesion]
-    brains = [release.brain for release in defaced if release.brain and release.original.modality != "label"]
+    brains = [release.brain for release in defaced if release.brain and not release.original.is_mask]
     outcomes = Counter(release.outcome for release in releases)
     studies = {(r.original.scan.patient, r.original.scan.study): r for r in defaced}
     return {
-        "outcomes": {outcome: outcomes[outcome] for outcome in OUTCOMES},
-        "withheld": dict(Counter(r.public_reason for r in releases if r.outcome == "withheld").most_common()),
-        "verdicts_after": dict(Counter(r.verdict_after for r in releases if r.outcome != "withheld").most_common()),
+        "outcomes": {outcome: outcomes[outcome] for outcome in Outcome},
+        "withheld": dict(Counter(r.public_reason for r in releases if r.outcome == Outcome.WITHHELD).most_common()),
+        "verdicts_after": dict(
+            Counter(r.verdict_after for r in releases if r.outcome != Outcome.WITHHELD).most_common()
+        ),
         "landmarks_after": {"files": len(tried)}
         | (rate([bool(r.confidence) for r in tried], [r.original.scan.patient for r in tried]) if tried else {}),
         "changes": {
@@ -56,7 +69,8 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
             "largest_change_in_brain_mean": max((abs(after - before) for before, after in brains), default=None),
             "lesions_measured": len(lesions),
             "pets_without_lesions_measured": sum(
-                r.original.modality == "PET" and not any("max_change" in row for row in r.lesions) for r in defaced
+                r.original.modality == Modality.PET and not any("max_change" in row for row in r.lesions)
+                for r in defaced
             ),
             **{
                 f"largest_change_in_lesion_{name}": max(
@@ -88,29 +102,31 @@ def lesion_rows(releases: Sequence[Release]) -> Iterator[dict[str, Any]]:
 
 
 def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
-    def cells(outcome: str) -> list[Cell]:
-        chosen = [r for r in releases if r.outcome == outcome and r.original.verdict != "unassessed"]
+    def cells(outcome: Outcome) -> list[Cell]:
+        chosen = [r for r in releases if r.outcome == outcome and r.original.verdict != Verdict.UNASSESSED]
         return [_cell(release) for release in sorted(chosen, key=_worst_first)]
 
     return [
         *sheets_of(
-            "1-withheld", "Withheld: before, and after where it was tried; faces that are left first", cells("withheld")
+            "1-withheld",
+            "Withheld: before, and after where it was tried; faces that are left first",
+            cells(Outcome.WITHHELD),
         ),
         *sheets_of(
             "2-defaced",
             "Defaced: before and after; lesions in the face first, then the least certain",
-            cells("defaced")[:MOST_OF_THE_REST],
+            cells(Outcome.DEFACED)[:MOST_OF_THE_REST],
         ),
-        *sheets_of("3-no-head", "No head: voxels unchanged", cells("no_head")[:MOST_OF_THE_REST]),
+        *sheets_of("3-no-head", "No head: voxels unchanged", cells(Outcome.NO_HEAD)[:MOST_OF_THE_REST]),
     ]
 
 
 def _worst_first(release: Release) -> tuple[Any, ...]:
     """A face that is left, then skin that was kept over a lesion, and then as in the audit."""
     result, has_lesion = release.original, any(row["in_face"] for row in release.lesions)
-    if release.outcome == "withheld":
-        return release.verdict_after != "face", result.verdict != "face", -round(result.likeness, 2)
-    return not has_lesion, result.verdict == "face", *worst_first(result)
+    if release.outcome == Outcome.WITHHELD:
+        return release.verdict_after != Verdict.FACE, result.verdict != Verdict.FACE, -round(result.likeness, 2)
+    return not has_lesion, result.verdict == Verdict.FACE, *worst_first(result)
 
 
 def _cell(release: Release) -> Cell:

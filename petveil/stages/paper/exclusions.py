@@ -11,6 +11,7 @@ from petveil.stages.audit.summary import studies_in
 from petveil.storage.paper.exclusions import Study
 from petveil.storage.store.groups import Store
 from petveil.storage.store.results import ScanResult, representatives
+from petveil.terms import Modality
 
 LISTED = "listed by the user"
 COVERED = "an arm or another object lies over the face"
@@ -43,7 +44,7 @@ def study_of(result: ScanResult) -> Study:
 
 
 def exclude(store: Store, results: Sequence[ScanResult], rules: Exclusions, listed: Collection[Study]) -> Excluded:
-    heads = [*representatives(results, "PET"), *representatives(results, "CT")]
+    heads = [*representatives(results, Modality.PET), *representatives(results, Modality.CT)]
     failing = {COVERED: [head for head in heads if rules.covered and "covered" in head.flags]}
     if rules.shortest_mm:
         pictures = store.each(lambda head: (store.root / "scans" / head.scan.id / "picture").receipt(), heads)

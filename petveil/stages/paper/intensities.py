@@ -8,6 +8,7 @@ import numpy as np
 from petveil.stages.audit.plan import STUDY_VERSION
 from petveil.storage.store.groups import DamagedResultError, Group, Store, key_of
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Modality
 
 SERIES = {"suv": ("filled", "masked"), "hu": ("filled", "masked", "under_pet")}
 BINS = 48
@@ -31,7 +32,9 @@ def measure_study(store: Store, pet: ScanResult, ct: ScanResult) -> None:
             raise DamagedResultError("a stored scan is incomplete")
         masks[unit], sources[unit] = picture.facts["mask"], Volume.of(scan / "volume", volume).source()
     means = {unit: {name: mask[f"mean_{name}"] for name in ("filled", "masked")} for unit, mask in masks.items()}
-    means["hu"]["under_pet"] = mean_under_mask(Slabs(sources["suv"], "PET"), masks["suv"]["threshold"], sources["hu"])
+    means["hu"]["under_pet"] = mean_under_mask(
+        Slabs(sources["suv"], Modality.PET), masks["suv"]["threshold"], sources["hu"]
+    )
     head = (store.root / "scans" / pet.scan.id / "head").receipt()
     group, key = place_of(store, pet, ct)
     group.write(key, means | {"misses_skin": bool(head and masks["suv"]["threshold"] > head.facts["levels"]["tissue"])})

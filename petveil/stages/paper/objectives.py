@@ -5,7 +5,7 @@ from typing import Any
 
 from petveil.pipeline.denoising.folds import FOLDS
 from petveil.pipeline.matching.ranks import chances_in_part, rate, top_rates_in_part
-from petveil.stages.audit.comparisons import FEWEST_PATIENTS, Match, Series, counted
+from petveil.stages.audit.comparisons import FEWEST_PATIENTS, Comparison, Match, counted
 
 WELL_PLACED = {"15": 0.15, "10": 0.10}
 CONTROL = "constant"
@@ -36,28 +36,28 @@ def placement_row(
     }
 
 
-def placement(matched: Sequence[tuple[Series, list[Match]]]) -> dict[str, Any] | None:
-    """From the series whose distance is the error of placement; over the studies with both a PET and a CT."""
+def placement(matched: Sequence[tuple[Comparison, list[Match]]]) -> dict[str, Any] | None:
+    """From the comparison whose distance is the error of placement; over the studies with both a PET and a CT."""
     rows, ct = [], None
-    for series, matches in matched:
-        if asked := counted(series, matches):
+    for comparison, matches in matched:
+        if asked := counted(comparison, matches):
             patients = [match.query.patient for match in asked]
             placed = [match.query.member is not None for match in asked]
-            rows.append(placement_row(series.denoiser, placed, [match.own for match in asked], patients))
-            on_ct = {(entry.patient, entry.study) for entry in series.gallery.entries if entry.member}
+            rows.append(placement_row(comparison.denoiser, placed, [match.own for match in asked], patients))
+            on_ct = {(entry.patient, entry.study) for entry in comparison.gallery.entries if entry.member}
             ct = rate([(match.query.patient, match.query.study) in on_ct for match in asked], patients)
     return {"ct_placed": ct, "rows": rows} if rows else None
 
 
-def retrieval(series: Series, matches: Sequence[Match]) -> dict[str, Any] | None:
+def retrieval(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Any] | None:
     """Objective 3 in other galleries than the whole: the mean over every way to draw one that holds the own CT."""
-    asked, cts = counted(series, matches), series.gallery_size
+    asked, cts = counted(comparison, matches), comparison.gallery_size
     if not asked or cts < FEWEST_PATIENTS:
         return None
     patients = [match.query.patient for match in asked]
     ranked = [match for match in asked if match.rank]
     nearer = [match.rank - 1 if match.rank else None for match in asked]
-    fold, photos = max(FEWEST_PATIENTS, round(cts / FOLDS)), series.photos.faces
+    fold, photos = max(FEWEST_PATIENTS, round(cts / FOLDS)), comparison.photos.faces
 
     def at_size(size: int) -> dict[str, Any]:
         def chances(n: int) -> Any:
@@ -71,8 +71,8 @@ def retrieval(series: Series, matches: Sequence[Match]) -> dict[str, Any] | None
     steps = (step * 10**power for power in range(7) for step in (1, 2, 5))
     sizes = sorted({cts, cts + photos, *(size for size in steps if 1 < size < cts + photos)})
     found: dict[str, Any] = {
-        "matcher": series.matcher,
-        "denoiser": series.denoiser,
+        "matcher": comparison.matcher,
+        "denoiser": comparison.denoiser,
         "queries": len(asked),
         "one_fold": {
             "gallery": fold,

@@ -16,6 +16,7 @@ from petveil.storage.release.key import check_key
 from petveil.storage.release.register import Register, Registered
 from petveil.storage.store.groups import Store
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Verdict
 
 LACKS_SCANS = "the source lacks scans that were released earlier; set defacing.add to keep them, or defacing.prune"
 SAME_PATHS = "the source has other scans at the paths of some released earlier; `petveil status` gives the cause"
@@ -69,7 +70,7 @@ def kept_releases(
     Defaced again without its study's CT or its patient's mask, a scan could lose a lesion that it has now.
     """
     earlier = [(result, register.scans[result.scan.id]) for result in results if result.scan.id in register.scans]
-    unread = [(result, entry) for result, entry in earlier if result.verdict == "unassessed"]
+    unread = [(result, entry) for result, entry in earlier if result.verdict == Verdict.UNASSESSED]
     lacking = [*((entry.scan, entry) for entry in absent), *((result.scan, entry) for result, entry in unread)]
     studies = {(scan.patient, scan.study) for scan, _ in lacking}
     studies |= {(entry.scan.patient, entry.scan.study) for _, entry in lacking}
@@ -83,7 +84,7 @@ def kept_releases(
     return {entry.scan.id: entry.release for entry in absent} | {
         result.scan.id: replace(entry.release, original=result)
         for result, entry in earlier
-        if result.verdict == "unassessed" or rests_on_them(result, entry)
+        if result.verdict == Verdict.UNASSESSED or rests_on_them(result, entry)
     }
 
 
@@ -127,7 +128,7 @@ def digest_of(store: Store, scan_id: str) -> str | None:
 
 
 def _is_mask(entry: Registered) -> bool:
-    return entry.release.original.modality == "label"
+    return entry.release.original.is_mask
 
 
 def _of_another_batch(store: Store, root: Location, pairs: Sequence[tuple[ScanFile, Registered]]) -> list[str]:

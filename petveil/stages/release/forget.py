@@ -17,7 +17,7 @@ from petveil.storage.cohort.scans import belonging_to, id_of
 from petveil.storage.files import Location, output_errors, sweep_drafts, write_file
 from petveil.storage.paper.weights import forget_in_training, weights_trained_on
 from petveil.storage.release import manifest
-from petveil.storage.release.folder import Shelf
+from petveil.storage.release.folder import OutputFolder
 from petveil.storage.release.old_versions import remove_old_versions
 from petveil.storage.release.overwriting import AUDIT_TABLES, DEFACING_TABLES, FOLDERS, is_result
 from petveil.storage.release.records import has_records, open_store
@@ -36,11 +36,11 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
             Store.open(out)  # says so if this is no output folder, before the lock would make one
     with output_errors(out), exclusive(out):
         store = open_store(out)
-        ledger, shelf = Ledger(store), Shelf(out, store)
-        forgotten, register = read_withdrawals(store), current_register(shelf)
+        ledger, output = Ledger(store), OutputFolder(out, store)
+        forgotten, register = read_withdrawals(store), current_register(output)
         scans, as_defaced = ledger.scans(), [*ledger.scans(AS_DEFACED), *_ever_released(register)]
         names = {scan["patient"] for scan in (*scans, *as_defaced)}
-        known = {*map(store.alias, names), *shelf.claimed("scans").values(), *forgotten}
+        known = {*map(store.alias, names), *output.claimed("scans").values(), *forgotten}
         edited: list[str] = []
         alias = patient if patient in known else store.alias(patient)
         weights = weights_trained_on(out, store, alias)
@@ -65,9 +65,9 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
             *marks_of_content(store, register, ids, {scan["id"] for scan in scans} - ids),
         }
         write_withdrawals(store, forgotten | {alias: sorted(marks.union(forgotten.get(alias) or ()))})
-        released = _withdraw_released(shelf, register, alias, paths, ids)
+        released = _withdraw_released(output, register, alias, paths, ids)
         tidy_review(out, [])
-        shelf.clear_staging()
+        output.clear_staging()
         is_theirs = belonging_to(paths, {scan["path"] for scan in (*scans, *as_defaced)} - paths)
         _drop_rows(out, is_theirs)
         if not guessed_manifest.drop_from_guessed_manifest(out, is_theirs):
@@ -102,29 +102,29 @@ def _ever_released(register: Register) -> list[dict[str, str]]:
     return [{"id": id_of(path), "path": path, "patient": patient} for path, patient in named]
 
 
-def _withdraw_released(shelf: Shelf, before: Register, alias: str, sources: set[str], ids: set[str]) -> int:
-    shelf.discard(ids)
+def _withdraw_released(output: OutputFolder, before: Register, alias: str, sources: set[str], ids: set[str]) -> int:
+    output.discard(ids)
     own = {before.scans[scan_id].path for scan_id in ids & before.scans.keys()}
-    own_masks = {*map(mask_name, sources), *(path for path, whose in shelf.claimed("masks").items() if whose == alias)}
-    was_claimed = alias in shelf.claimed("scans").values()
-    if not (own or was_claimed or sources & before.first_names.keys() or own_masks & shelf.claimed("masks").keys()):
+    own_masks = {*map(mask_name, sources), *(path for path, whose in output.claimed("masks").items() if whose == alias)}
+    was_claimed = alias in output.claimed("scans").values()
+    if not (own or was_claimed or sources & before.first_names.keys() or own_masks & output.claimed("masks").keys()):
         return 0
-    present = shelf.stamps(own)
+    present = output.stamps(own)
     names = {path: first for path, first in before.first_names.items() if path not in sources}
     after = replace(before.without(ids), first_names=names)
-    last = manifest.read_manifest(shelf.out) if (shelf.out / manifest.NAME).exists() else {}
+    last = manifest.read_manifest(output.out) if (output.out / manifest.NAME).exists() else {}
     publish_release(
-        shelf,
+        output,
         before,
         after,
-        waiting_masks=shelf.claimed("masks").keys() - own_masks,
+        waiting_masks=output.claimed("masks").keys() - own_masks,
         settings=last.get("settings"),
         held_back=last.get("held_back", 0),
     )
     is_theirs = belonging_to(own, {entry.path for entry in after.scans.values()})
-    for path, kind in sorted(manifest.everything_in(shelf.aside), reverse=True):
+    for path, kind in sorted(manifest.everything_in(output.aside), reverse=True):
         if is_theirs(path.rstrip("~") + "/" * (kind == "folder")):
-            remove_folder(shelf.aside / path) if kind == "folder" else (shelf.aside / path).unlink(missing_ok=True)
+            remove_folder(output.aside / path) if kind == "folder" else (output.aside / path).unlink(missing_ok=True)
     return len(present)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from petveil.report.headline import Entry, luck_of
 from petveil.stages.audit.comparisons import FEWEST_PATIENTS
 from petveil.storage.release.folder import Release
+from petveil.terms import Outcome
 
 #: A rate after defacing condemns the copy if guessing would reach it less often than this.
 LUCK = 0.001
@@ -37,5 +38,5 @@ def matching_unmeasured(entries: Sequence[Entry]) -> bool:
 def held_back(releases: Iterable[Release]) -> set[str]:
     """The ids of the files that a failed matching keeps out: those defaced, and the rest of their studies."""
     passed = [(release.original.scan, release.outcome) for release in releases if release.path]
-    studies = {(scan.patient, scan.study) for scan, outcome in passed if outcome == "defaced"}
+    studies = {(scan.patient, scan.study) for scan, outcome in passed if outcome == Outcome.DEFACED}
     return {scan.id for scan, _ in passed if (scan.patient, scan.study) in studies}

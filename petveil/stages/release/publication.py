@@ -13,19 +13,20 @@ from petveil.storage.release.companions.builder import companions
 from petveil.storage.release.companions.credits import is_description
 from petveil.storage.release.companions.kept import joined
 from petveil.storage.release.earlier_names import lasting_names
-from petveil.storage.release.folder import Release, Shelf
+from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.release.key import fingerprint
 from petveil.storage.release.register import Register, Registered, write_register
+from petveil.terms import Extent, Outcome
 
 
 def next_register(
-    shelf: Shelf,
+    output: OutputFolder,
     before: Register,
     cohort: Cohort,
     key: bytes | None,
     passed: Sequence[Release],
     *,
-    extent: str,
+    extent: Extent,
     masks: dict[str, str],
     kept: Collection[str],
     held: Collection[str],
@@ -41,14 +42,14 @@ def next_register(
         if scan_id in held and not (old and old.release.sha256 == release.sha256):
             return None
         digest = old.digest if old and old.release.inputs == release.inputs else None
-        mask = masks[scan_id] if release.outcome == "defaced" else None
-        return Registered(release, mask, digest or digest_of(shelf.store, scan_id), str(cohort.root))
+        mask = masks[scan_id] if release.outcome == Outcome.DEFACED else None
+        return Registered(release, mask, digest or digest_of(output.store, scan_id), str(cohort.root))
 
-    new = {entry.scan.id: entry for entry in shelf.store.each(entry_of, passed) if entry}
+    new = {entry.scan.id: entry for entry in output.store.each(entry_of, passed) if entry}
     earlier = before.without(before.scans.keys() - set(kept))
     scans = {i: replace(entry, is_held=i in held) for i, entry in sorted((earlier.scans | new).items())}
     paths, names = {scan_id: entry.path for scan_id, entry in new.items()}, lasting_names(cohort, before.first_names)
-    defaced = [scan_id for scan_id, entry in new.items() if entry.release.outcome == "defaced"]
+    defaced = [scan_id for scan_id, entry in new.items() if entry.release.outcome == Outcome.DEFACED]
     extra = companions(cohort, paths, key, before.first_names, defaced=defaced, extent=extent)
     with_kept = {scan.sidecar for scan in cohort.scans if scan.id in kept}
     after = replace(
@@ -62,7 +63,7 @@ def next_register(
 
 
 def publish_release(
-    shelf: Shelf,
+    output: OutputFolder,
     before: Register,
     after: Register,
     *,
@@ -76,36 +77,36 @@ def publish_release(
 
     `waiting_masks` are those of files that wait. Without `settings`, no manifest is written.
     """
-    after, edited = _with_edits(shelf, before, after)
+    after, edited = _with_edits(output, before, after)
     after = replace(after, credits=after.credits.given(defacing.authors, defacing.licence))
     shared, files = after.shared_scans(), after.shared_companions()
-    earlier = [(entry, shelf.store.alias(entry.scan.patient)) for entry in before.scans.values()]
-    shelf.claim(  # the store, where claims are noted, may have been deleted since
+    earlier = [(entry, output.store.alias(entry.scan.patient)) for entry in before.scans.values()]
+    output.claim(  # the store, where claims are noted, may have been deleted since
         scans={entry.path: alias for entry, alias in earlier},
         masks={entry.mask: alias for entry, alias in earlier if entry.mask},
         companions=before.shared_companions(),
     )
-    (shelf.out / manifest.NAME).unlink(missing_ok=True)
-    set_aside = sum(shelf.set_aside_earlier(entry.release) for entry in to_set_aside)
+    (output.out / manifest.NAME).unlink(missing_ok=True)
+    set_aside = sum(output.set_aside_earlier(entry.release) for entry in to_set_aside)
     for entry in after.scans.values():
         if entry.is_held and (old := before.scans.get(entry.scan.id)):
-            shelf.take_back(old.release)
+            output.take_back(old.release)
     superseded = {path: _digest(content) for path, content in before.shared_companions().items()}
-    write_register(shelf.out, shelf.store, replace(after, superseded=superseded))
+    write_register(output.out, output.store, replace(after, superseded=superseded))
     for path in edited:
-        shelf.set_aside(path)
-    stamps = shelf.publish(entry.release for entry in shared)
+        output.set_aside(path)
+    stamps = output.publish(entry.release for entry in shared)
     masks = [*(entry.mask for entry in after.scans.values() if entry.mask), *waiting_masks]
-    set_aside += len(edited) + shelf.settle([entry.path for entry in shared], masks, files)
+    set_aside += len(edited) + output.settle([entry.path for entry in shared], masks, files)
     stamped = {
         scan_id: replace(entry, release=replace(entry.release, stamp=stamps[scan_id]))
         for scan_id, entry in after.scans.items()
         if scan_id in stamps
     }
-    write_register(shelf.out, shelf.store, replace(after, scans=after.scans | stamped, superseded={}))
+    write_register(output.out, output.store, replace(after, scans=after.scans | stamped, superseded={}))
     if settings is not None:
         manifest.write_manifest(
-            shelf.out,
+            output.out,
             files={e.path: str(e.release.sha256) for e in shared} | {path: _digest(c) for path, c in files.items()},
             inputs={path: digest for entry in shared for path, digest in entry.release.inputs.items()},
             settings=settings,
@@ -114,12 +115,12 @@ def publish_release(
     return set_aside
 
 
-def _with_edits(shelf: Shelf, before: Register, after: Register) -> tuple[Register, list[str]]:
+def _with_edits(output: OutputFolder, before: Register, after: Register) -> tuple[Register, list[str]]:
     """Find the companions that someone changed or put there, and take over what they said of the data set."""
     written, coming = before.shared_companions(), after.shared_companions()
-    paths = list(shelf.stamps({*written, *coming, *shelf.claimed("companions"), "dataset_description.json"}))
+    paths = list(output.stamps({*written, *coming, *output.claimed("companions"), "dataset_description.json"}))
     credits, edited = after.credits, []
-    for path, found in zip(paths, shelf.store.each(lambda p: (shelf.cohort / p).read_bytes(), paths), strict=True):
+    for path, found in zip(paths, output.store.each(lambda p: (output.cohort / p).read_bytes(), paths), strict=True):
         if found not in (written.get(path), coming.get(path)) and _digest(found) != before.superseded.get(path):
             edited.append(path)
             if is_description(path):

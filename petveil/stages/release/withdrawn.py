@@ -13,6 +13,7 @@ from petveil.storage.release.register import Register
 from petveil.storage.release.withdrawals import read_withdrawals, write_withdrawals
 from petveil.storage.store.groups import Store
 from petveil.storage.store.ledger import Ledger
+from petveil.terms import Modality
 
 MOST_NAMED = 10
 CONTENT = "content-of-"
@@ -83,13 +84,13 @@ def marks_of_content(store: Store, register: Register, own: Collection[str], oth
     scans = [
         facts(scan_id, "volume")
         for scan_id, head in heads.items()
-        if head and head["modality"] != "label" and not head["blank"]
+        if head and head["modality"] != Modality.LABEL and not head["blank"]
     ]
     released = [register.scans[scan_id] for scan_id in own if scan_id in register.scans]
     scans += [
         {"stamp": entry.scan.stamp, "digest": entry.digest}
         for entry in released
-        if entry.digest and entry.release.original.has_head and entry.release.original.modality != "label"
+        if entry.digest and entry.release.original.has_head and not entry.release.original.is_mask
     ]
     shared = {facts(scan_id, "volume").get("digest") for scan_id in others} if scans else set()
     shared |= {entry.digest for scan_id, entry in register.scans.items() if scan_id not in own}

@@ -14,6 +14,7 @@ from petveil.storage.cohort.words import claim_of, split_structure
 from petveil.storage.files import Location, locate
 from petveil.storage.formats.file_kinds import NIFTI
 from petveil.storage.tables import NO_NAME, ROUNDED, NoHeaderError, Table, read_table, tidy_name
+from petveil.terms import Modality
 
 NAME = "manifest.csv"
 ROOT_COLUMN = "cohort_folder"
@@ -81,7 +82,7 @@ def _wide_columns(columns: list[str]) -> dict[int, str]:
 def _other_image_columns(read: Table) -> dict[int, str]:
     """A longer title, such as `lesion_mask`, `tumor` or `ct_resampled`, counts if its column names NIfTI files."""
     titles = [re.sub("_(path|file|filename)$", "", column) for column in read.columns]
-    claims = [claim_of(t) or ("label" if split_structure(t)[1] or OUTLINES.search(t) else None) for t in titles]
+    claims = [claim_of(t) or (Modality.LABEL if split_structure(t)[1] or OUTLINES.search(t) else None) for t in titles]
     return {
         at: claim
         for at, claim in enumerate(claims)
@@ -92,7 +93,7 @@ def _other_image_columns(read: Table) -> dict[int, str]:
 def _is_header(columns: list[str]) -> bool:
     kinds = set(_wide_columns(columns).values())
     has_files = kinds or columns_for(columns, "path")
-    return bool(has_files and columns_for(columns, "patient")) or {"CT", "PET"} <= kinds
+    return bool(has_files and columns_for(columns, "patient")) or {Modality.CT, Modality.PET} <= kinds
 
 
 def _is_path(cell: str) -> bool:

@@ -21,6 +21,7 @@ from petveil.storage.formats import file_kinds
 from petveil.storage.formats.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending, stem_of
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, is_folder, list_files, look_up
 from petveil.storage.tables import NoHeaderError
+from petveil.terms import Modality
 
 LARGEST_JSON = 32 << 20
 MISSING = Entry("", 0, "the manifest names it, but there is no such file")
@@ -43,7 +44,7 @@ class ScanFile:
     parts: tuple[str, ...]
     patient: str
     study: str
-    claimed: str | None
+    claimed: Modality | None
     stamp: str
     modified: float
     unreadable: str | None

@@ -6,16 +6,17 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from petveil.storage.cohort.vocabulary import LESIONS, MASKS, ORGANS, QUALIFIERS, USUAL_TARGETS
+from petveil.terms import Modality
 
 _CLAIM_WORDS = {
-    "CT": "ct ctres cect ncct ldct cbct ctac acct",
-    "PET": "pet suv suvbw sul suvlbm suvr petres petac petnac",
-    "MR": "mr mri t1w t2w t1c t1ce t1n t2f flair mprage mp2rage dwi adc bold pdw swi t2starw",
-    "label": " ".join(MASKS),
+    Modality.CT: "ct ctres cect ncct ldct cbct ctac acct",
+    Modality.PET: "pet suv suvbw sul suvlbm suvr petres petac petnac",
+    Modality.MR: "mr mri t1w t2w t1c t1ce t1n t2f flair mprage mp2rage dwi adc bold pdw swi t2starw",
+    Modality.LABEL: " ".join(MASKS),
 }
 CLAIMS = {word: claim for claim, words in _CLAIM_WORDS.items() for word in words.split()}
 # Beside a word that is sure, these are a patient's prefix or a time point.
-WEAK_CLAIMS = {"pt": "PET", "t1": "MR", "t2": "MR"}
+WEAK_CLAIMS = {"pt": Modality.PET, "t1": Modality.MR, "t2": Modality.MR}
 # What a released cohort has in place of a word that names neither patient nor study.
 PART = re.compile(r"part[0-9a-f]{8}")
 # Words that tell one file of a study from another, and never one patient from another.
@@ -57,7 +58,7 @@ _GLUED = re.compile(r"(^(?:ct|pet|suv|mri?|seg|mask|label)(?=\d)|(?<=\d)(?:ct|pe
 class Name(NamedTuple):
     """`pieces` spell the name, each marked True if it only describes the image; `identity` joins the others."""
 
-    claim: str | None
+    claim: Modality | None
     identity: str
     pieces: tuple[tuple[str, bool], ...]
 
@@ -75,12 +76,12 @@ def read_name(name: str, *, whole: bool = False) -> Name:
     lowered = ["" if _is_part_of_a_name(spelt, at) else word.lower() for at, word in enumerate(spelt)]
     claims = {CLAIMS[word] for word in lowered if word in CLAIMS}
     weak = None
-    if not claims - {"label"}:
+    if not claims - {Modality.LABEL}:
         weak = next((word for word in reversed(lowered) if word in WEAK_CLAIMS), None)
         if weak == "pt" and lowered[-1] != "pt" and lowered[0] == "pt":
             weak = None
         claims |= {WEAK_CLAIMS[weak]} if weak else set()
-    is_label = "label" in claims
+    is_label = Modality.LABEL in claims
 
     pieces: list[tuple[str, bool]] = []
     for (word, separator), low in zip(words, lowered, strict=True):
@@ -90,11 +91,11 @@ def read_name(name: str, *, whole: bool = False) -> Name:
             pieces[-1] = (pieces[-1][0] + separator + word, False)
         elif word:
             pieces.append((word, False))
-    claim = "label" if is_label else claims.pop() if len(claims) == 1 else None
+    claim = Modality.LABEL if is_label else claims.pop() if len(claims) == 1 else None
     return Name(claim, "_".join(text for text, describes in pieces if not describes), tuple(pieces))
 
 
-def claim_of(text: object) -> str | None:
+def claim_of(text: object) -> Modality | None:
     """The modality that a manifest's cell, a sidecar's value or a channel's name stands for."""
     return read_name(normalize("NFKC", text)).claim if isinstance(text, str) else None
 

@@ -12,10 +12,10 @@ from petveil.storage.release.manifest import everything_in
 from petveil.storage.release.records import REGISTER
 from petveil.storage.store.groups import Group, Store, remove_folder
 from petveil.storage.store.results import ScanResult
+from petveil.terms import Outcome, Verdict
 
 #: The folder in `set-aside` for released files whose source has changed, or that are now withheld.
 EARLIER = "released-earlier"
-OUTCOMES = ("defaced", "no_head", "withheld")
 RELEASE_COLUMNS = (
     *("outcome", "verdict_after", "released_path", "outcome_reason"),
     *("voxels_changed", "ml_changed", "brain_mean_before", "brain_mean_after", "lesions_in_face"),
@@ -31,10 +31,10 @@ class Release:
     """What became of one file. `public_reason` holds no path. `keys` are those of the second audit's results."""
 
     original: ScanResult
-    outcome: str
+    outcome: Outcome
     reason: str
     public_reason: str = ""
-    verdict_after: str | None = None
+    verdict_after: Verdict | None = None
     path: str | None = None
     sha256: str | None = None
     stamp: str | None = None
@@ -48,15 +48,21 @@ class Release:
     frames: int = 0
     computed: bool = False
 
+    def __post_init__(self) -> None:
+        """Stored facts hold plain text."""
+        vars(self).update(
+            outcome=Outcome(self.outcome), verdict_after=self.verdict_after and Verdict(self.verdict_after)
+        )
+
     @classmethod
     def withheld(cls, original: ScanResult, reason: str, public_reason: str | None = None) -> Release:
-        return cls(original, "withheld", reason, public_reason or reason)
+        return cls(original, Outcome.WITHHELD, reason, public_reason or reason)
 
     def facts(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("original", "computed")}
 
     def row(self) -> dict[str, Any]:
-        written = self.outcome != "withheld"
+        written = self.outcome != Outcome.WITHHELD
         return {
             "outcome": self.outcome,
             "verdict_after": self.verdict_after,
@@ -71,7 +77,7 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class OutputFolder:
     out: Location
     store: Store
 

@@ -12,6 +12,7 @@ from petveil.storage.cohort.words import tokens_of
 from petveil.storage.digests import keyed_digest
 from petveil.storage.formats.file_kinds import HEADER, IMAGE, NIFTI, split_ending
 from petveil.storage.release.earlier_names import NOTHING_EARLIER, Earlier, lasting_names
+from petveil.terms import Modality
 
 
 def released_paths(cohort: Cohort, key: bytes | None, earlier: Earlier = NOTHING_EARLIER) -> dict[str, str]:
@@ -51,7 +52,7 @@ def owners(cohort: Cohort, key: bytes, earlier: Earlier) -> dict[str, Owner]:
     names = lasting_names(cohort, earlier)
     found = defaultdict(set)
     for scan in cohort.scans:
-        if scan.claimed not in (None, "label"):
+        if scan.claimed not in (None, Modality.LABEL):
             found[scan.patient].update(tokens_of(split_ending(scan.path)[0].casefold()))
     words = defaultdict(frozenset, {patient: frozenset(own) for patient, own in found.items()})
     return {

@@ -14,28 +14,29 @@ from petveil.storage.digests import keyed_digest, sha256_of
 from petveil.storage.files import Location, spreadsheet_cell
 from petveil.storage.release import manifest
 from petveil.storage.release.companions.credits import is_description, without_credits
-from petveil.storage.release.folder import Shelf
+from petveil.storage.release.folder import OutputFolder
 from petveil.storage.release.register import Register, Registered, read_register, registered
 from petveil.storage.store.ledger import AS_DEFACED, Ledger
+from petveil.terms import Modality
 
 #: Stands for a study's name until the key can tell it. No real name holds a zero byte.
 UNKNOWN_STUDY = "\0"
 MOST_NUMBERED_VISITS = 99
 
 
-def current_register(shelf: Shelf) -> Register:
+def current_register(output: OutputFolder) -> Register:
     """The folder's register, or what it would hold. Nothing is written."""
-    if register := read_register(shelf.out):
+    if register := read_register(output.out):
         return register
-    if not (present := shelf.stamps(shelf.claimed("scans"))):
+    if not (present := output.stamps(output.claimed("scans"))):
         return Register()
-    is_finished = (shelf.out / manifest.NAME).exists()
-    listed = manifest.read_manifest(shelf.out) if is_finished else {"files": {}, "inputs": {}}
-    entries = list(_entries(shelf, set(present), listed))
+    is_finished = (output.out / manifest.NAME).exists()
+    listed = manifest.read_manifest(output.out) if is_finished else {"files": {}, "inputs": {}}
+    entries = list(_entries(output, set(present), listed))
     return Register(
         scans={entry.scan.id: entry for entry in entries},
         first_names={entry.scan.path: (entry.scan.patient, entry.scan.study) for entry in entries},
-        companions=dict(_companions(shelf, listed["files"])),
+        companions=dict(_companions(output, listed["files"])),
     )
 
 
@@ -61,9 +62,9 @@ def _possible_studies(path: str) -> Iterator[str]:
     yield from map(str, range(1, MOST_NUMBERED_VISITS + 1))
 
 
-def _entries(shelf: Shelf, present: set[str], listed: dict[str, Any]) -> Iterator[Registered]:
-    store, ledger = shelf.store, Ledger(shelf.store)
-    scans, rows = ledger.scans(AS_DEFACED) or ledger.scans(), _table(shelf.out)
+def _entries(output: OutputFolder, present: set[str], listed: dict[str, Any]) -> Iterator[Registered]:
+    store, ledger = output.store, Ledger(output.store)
+    scans, rows = ledger.scans(AS_DEFACED) or ledger.scans(), _table(output.out)
 
     def facts(*names: str) -> dict[str, Any]:
         receipt = (store.root / "/".join(names)).receipt(whole=False)
@@ -71,7 +72,7 @@ def _entries(shelf: Shelf, present: set[str], listed: dict[str, Any]) -> Iterato
 
     releases = store.each(lambda scan: facts("defaced", scan["id"]), scans)
     untraced = defaultdict(list)
-    whose, masks = shelf.claimed("scans"), shelf.claimed("masks")
+    whose, masks = output.claimed("scans"), output.claimed("masks")
     for path in sorted(present - {release.get("path") for release in releases}):
         untraced[whose[path]].append(path)
     for scan, release in zip(scans, releases, strict=True):
@@ -85,7 +86,7 @@ def _entries(shelf: Shelf, present: set[str], listed: dict[str, Any]) -> Iterato
                 "reason": "it passed in an earlier run",
                 "verdict_after": "head" if mask else "no_head",
                 "path": path,
-                "sha256": listed["files"].get(path) or sha256_of(shelf.cohort / path),
+                "sha256": listed["files"].get(path) or sha256_of(output.cohort / path),
                 "inputs": {source: listed["inputs"][source]},
             }
         if release.get("path") not in present:
@@ -94,7 +95,7 @@ def _entries(shelf: Shelf, present: set[str], listed: dict[str, Any]) -> Iterato
         is_current = row.get("patient") == spreadsheet_cell(scan["patient"])
         study = re.sub(r"^'(?=[-=+@\t\r])", "", row["study"]) if is_current else UNKNOWN_STUDY
         unknown = {
-            "modality": "unknown",
+            "modality": Modality.UNKNOWN,
             "verdict": release["verdict_after"],
             "reason": "its audit is no longer stored",
         }
@@ -115,10 +116,10 @@ def _table(out: Location) -> dict[str, dict[str, str]]:
     return {row["path"]: row for row in rows if row.get("path") and row.get("study") is not None}
 
 
-def _companions(shelf: Shelf, digests: dict[str, str]) -> Iterator[tuple[str, bytes]]:
+def _companions(output: OutputFolder, digests: dict[str, str]) -> Iterator[tuple[str, bytes]]:
     """Of one that was edited since, only what is needed to list the data set is taken."""
-    for path in shelf.stamps(shelf.claimed("companions")):
-        content = (shelf.cohort / path).read_bytes()
+    for path in output.stamps(output.claimed("companions")):
+        content = (output.cohort / path).read_bytes()
         if digests.get(path) in (None, sha256(content).hexdigest()):
             yield path, content
         elif path.endswith("participants.tsv"):

@@ -10,11 +10,11 @@ from petveil.storage.cohort.scans import ScanFile
 from petveil.storage.files import Location
 from petveil.storage.store.groups import Store
 from petveil.storage.tables import read_table
+from petveil.terms import Modality, Verdict
 
 if TYPE_CHECKING:
     import numpy as np
 
-VERDICTS = ("face", "head", "no_head", "unassessed")
 STILL_ARRIVING = "it was written moments ago and may still be arriving, so it waits for the next run"
 NOT_CHOSEN = "it was not among the patients chosen for this run"
 SCAN_COLUMNS = (
@@ -32,8 +32,8 @@ class ScanResult:
     """
 
     scan: ScanFile
-    modality: str
-    verdict: str
+    modality: Modality
+    verdict: Verdict
     reason: str
     flags: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)
@@ -44,18 +44,28 @@ class ScanResult:
     public_reason: str = ""
     computed: bool = False
 
+    def __post_init__(self) -> None:
+        """Stored facts hold plain text."""
+        vars(self).update(modality=Modality(self.modality), verdict=Verdict(self.verdict))
+
     @classmethod
     def unassessed(cls, scan: ScanFile, reason: str, public_reason: str | None = None) -> ScanResult:
-        return cls(scan, scan.claimed or "unknown", "unassessed", reason, public_reason=public_reason or reason)
+        return cls(
+            scan, scan.claimed or Modality.UNKNOWN, Verdict.UNASSESSED, reason, public_reason=public_reason or reason
+        )
 
     @property
     def has_failed(self) -> bool:
         """Unassessed, and not merely waiting its turn."""
-        return self.verdict == "unassessed" and self.reason not in (STILL_ARRIVING, NOT_CHOSEN)
+        return self.verdict == Verdict.UNASSESSED and self.reason not in (STILL_ARRIVING, NOT_CHOSEN)
+
+    @property
+    def is_mask(self) -> bool:
+        return self.modality == Modality.LABEL
 
     @property
     def has_head(self) -> bool:
-        return self.verdict in ("face", "head")
+        return self.verdict in (Verdict.FACE, Verdict.HEAD)
 
     def facts(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("scan", "computed")}
@@ -71,7 +81,7 @@ class ScanResult:
         }
 
 
-def representatives(results: Iterable[ScanResult], modality: str) -> list[ScanResult]:
+def representatives(results: Iterable[ScanResult], modality: Modality) -> list[ScanResult]:
     """For each study, the one file of this modality that stands for it in matching: the one that shows most."""
     by_study = defaultdict(list)
     for result in results:
@@ -82,7 +92,7 @@ def representatives(results: Iterable[ScanResult], modality: str) -> list[ScanRe
         most = max(other.coverage for other in by_study[result.scan.patient, result.scan.study])
         # AutoPET's CTres and SUV share a grid, and are the two that the published study used.
         published = result.scan.path.rpartition("/")[2].lower().startswith(("ctres.", "suv."))
-        return result.verdict != "face", result.coverage < most - 0.1, not published, result.scan.path
+        return result.verdict != Verdict.FACE, result.coverage < most - 0.1, not published, result.scan.path
 
     return [min(files, key=preference) for files in by_study.values()]
 
@@ -92,7 +102,7 @@ class AuditPicture:
     scan_id: str
     patient: str
     study: str
-    modality: str
+    modality: Modality
     pixels: np.ndarray
 
 
@@ -108,8 +118,10 @@ def audit_pictures(audit_folder: Location) -> list[AuditPicture]:
         return [
             AuditPicture(
                 row["id"],
-                **{name: row[name] for name in ("patient", "study", "modality")},
-                pixels=(store.root / "scans" / row["id"] / "picture").read(PIXELS),
+                row["patient"],
+                row["study"],
+                Modality(row["modality"]),
+                (store.root / "scans" / row["id"] / "picture").read(PIXELS),
             )
             for row in rows
             if row["in_matching"] == "yes"

@@ -17,7 +17,7 @@ import petveil
 from petveil.pipeline.defacing.fill import Patch
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.grid import Lattice
-from petveil.storage.release.folder import Shelf
+from petveil.storage.release.folder import OutputFolder
 from petveil.storage.store.groups import Group, Store
 from tests.flows.deface.outcomes import assert_defaced, region_of, released
 from tests.scans import features, rows, save, save_study, scans, stored, study
@@ -543,7 +543,7 @@ def test_every_format_file_gets_a_verdict_or_a_cause(shared, out):
     assert not [cause for cause in summary["withheld"] if "stopped by" in cause]
     assert scans(out)["nibabel/anatomical.nii"]["outcome"] == "withheld"
     assert petveil.verify(out) == []
-    assert not Shelf(out, None).staging.exists()
+    assert not OutputFolder(out, None).staging.exists()
 
 
 def test_a_label_that_dataset_json_calls_a_nose_is_not_kept_as_a_lesion(cohort, out):

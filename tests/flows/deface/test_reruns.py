@@ -304,7 +304,7 @@ def test_no_edit_of_a_companion_is_lost(tmp_path, out, then):
 def test_a_release_that_is_cut_short_is_finished_by_the_next_run(tmp_path, out, monkeypatch):
     petveil.deface(batch(tmp_path / "1", "01"), out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("petveil.storage.release.folder.Shelf.publish", lambda *_: 1 / 0)
+        patch.setattr("petveil.storage.release.folder.OutputFolder.publish", lambda *_: 1 / 0)
         petveil.deface(batch(tmp_path / "2", "02"), out, add=True)
     assert petveil.deface(batch(tmp_path / "3", "03"), out, add=True)["set_aside"] == 0
     assert (len(list(out.glob("cohort/**/*.nii"))), petveil.verify(out)) == (3, [])

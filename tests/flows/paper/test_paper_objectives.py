@@ -10,7 +10,7 @@ from petveil import PetveilError
 from petveil.pipeline.matching.placement import EYE_CORNERS, placement_errors
 from petveil.pipeline.matching.ranks import chances_in_part
 from petveil.report.headline import strongest
-from petveil.stages.audit.comparisons import Entry, Match, Photos, Series, Side, match_rows, summarise
+from petveil.stages.audit.comparisons import Comparison, Entry, Match, Photos, Side, match_rows, summarise
 from petveil.stages.paper.objectives import placement_row, retrieval
 from petveil.storage.paper.exclusions import read_exclusions
 from petveil.storage.store.blocks import Member
@@ -39,7 +39,7 @@ def test_accuracy_in_a_smaller_gallery_is_the_mean_over_all_of_them(counts, top)
 
 def test_rates_with_photos_without_them_and_by_size_agree():
     entries = [Entry(str(n), "", f"{n}.nii", Member(str(n), "")) for n in range(10)]
-    series = Series("icp", "none", Side("q", entries), Side("g", entries), Photos(faces=90))
+    series = Comparison("icp", "none", Side("q", entries), Side("g", entries), Photos(faces=90))
     ranks = [(1, 0)] * 3 + [(1, 5)] * 2 + [(2, 0), (3, 20), (10, 90), (None, 0), (None, 0)]
     matches = [Match(entry, rank, photos_nearer=nearer) for entry, (rank, nearer) in zip(entries, ranks, strict=True)]
     entry, found = summarise(series, matches), retrieval(series, matches)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from petveil.storage.digests import keyed_digest
+from petveil.terms import Modality
 
 
 class Place(NamedTuple):
@@ -13,7 +14,7 @@ class Place(NamedTuple):
     layout: str
     patient: str
     study: str
-    claimed: str | None
+    claimed: Modality | None
     structures: tuple[str, ...] = ()
     guessed: bool = False
 
@@ -37,7 +38,7 @@ class Owner:
     patient: str
     study: str
     found_as: tuple[str, str]
-    claimed: str | None
+    claimed: Modality | None
     scan_words: frozenset[str] = frozenset()
 
     @property

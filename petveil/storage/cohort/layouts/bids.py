@@ -10,6 +10,7 @@ from petveil.storage.cohort.tracers import is_tracer
 from petveil.storage.cohort.words import STUDY, claim_of, looks_like_a_name, tokens_of
 from petveil.storage.digests import keyed_digest
 from petveil.storage.formats.file_kinds import stem_of
+from petveil.terms import Modality
 
 BIDS = re.compile(r"(?:.*/)?(sub-[^/_]+)/(?:(ses-[^/_]+)/)?([^/]+/)?(\1_[^/]+)")
 DERIVED = re.compile(r"((?:.*/)?(?:derivatives|sourcedata)/(?:.*?/)??)(sub-[^/_]+)(?:[/_](ses-[^/_]+))?/(.+)")
@@ -30,8 +31,8 @@ class Bids(Layout):
         for found in filter(None, map(BIDS.fullmatch, paths)):
             subject, session, folder, name = found.groups(default="")
             suffix = stem_of(name).rpartition("_")[2]
-            claimed = claim_of(suffix) or ("label" if suffix == "defacemask" else None)
-            claimed = claimed or ("MR" if folder in MR_FOLDERS else claim_of(folder))
+            claimed = claim_of(suffix) or (Modality.LABEL if suffix == "defacemask" else None)
+            claimed = claimed or (Modality.MR if folder in MR_FOLDERS else claim_of(folder))
             places[found[0]] = Place("BIDS", _subject(found[0][: found.start(1)], subject), session, claimed)
         return places
 

@@ -11,10 +11,11 @@ from petveil.storage.cohort.layouts.base import Owner
 from petveil.storage.cohort.layouts.grouping import claim_by_path
 from petveil.storage.cohort.tracers import EVERYDAY_WORDS, is_tracer
 from petveil.storage.cohort.words import CLAIMS, looks_like_a_name, split_structure, tokens_of
+from petveil.terms import Modality
 
-MODALITY_WORDS = {"CT": "ct", "PET": "pet", "MR": "mr", "label": "mask"}
+MODALITY_WORDS = {Modality.CT: "ct", Modality.PET: "pet", Modality.MR: "mr", Modality.LABEL: "mask"}
 #: The kinds of image, each with the modality that it claims.
-KINDS: dict[str, str | None] = CLAIMS | {"pt": "PET", "t1": "MR", "t2": "MR", "mumap": None}
+KINDS: dict[str, Modality | None] = CLAIMS | {"pt": Modality.PET, "t1": Modality.MR, "t2": Modality.MR, "mumap": None}
 #: These are also people's names, so beside another kind they are not read as one.
 DOUBTFUL_KINDS = frozenset({"sul", "roi", "bold", "flair"})
 PROCESSING = frozenset({"ac", "nac", "resampled", "registered", "cropped", "static", "dynamic"})
@@ -51,7 +52,11 @@ def built_name(stem: str, owner: Owner) -> str:
     words = tokens_of(stem.rpartition("/")[2])
     technical = [word.lower() for word in words if _is_technical(word, words)]
     kinds = [word for word in technical if word in KINDS and KINDS[word] == owner.claimed]
-    kind = kinds[-1] if kinds and kinds[-1] not in ("pt", "t1", "t2") else MODALITY_WORDS.get(owner.claimed or "", "")
+    kind = (
+        kinds[-1]
+        if kinds and kinds[-1] not in ("pt", "t1", "t2")
+        else MODALITY_WORDS.get(owner.claimed or Modality.UNKNOWN, "")
+    )
     # A tracer's name may be cut in two, as PSMA-1007 is.
     pairs = map("".join, pairwise(words))
     tracer = next((word.lower() for word in (*pairs, *words) if _is_tracer(word)), "")
@@ -62,7 +67,7 @@ def built_name(stem: str, owner: Owner) -> str:
 def is_structure(words: list[str], owner: Owner) -> bool:
     """Lung and Colon are surnames, so a mask's words are a structure only if nothing else of the patient's has them."""
     text = "_".join(words)
-    may_be_mask = owner.claimed == "label" or (owner.claimed is None and bool(owner.scan_words))
+    may_be_mask = owner.claimed == Modality.LABEL or (owner.claimed is None and bool(owner.scan_words))
     organs = {word.casefold() for word in words if word.isalpha() and len(word) > 2}
     is_whole = split_structure(text, sided=True) == ("", text)
     return bool(words) and may_be_mask and is_whole and organs.isdisjoint(own_words(owner) | owner.scan_words)

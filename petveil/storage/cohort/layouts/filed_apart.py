@@ -6,6 +6,7 @@ from collections import defaultdict
 from petveil.storage.cohort.layouts.base import Place
 from petveil.storage.cohort.words import read_name, split_structure
 from petveil.storage.formats.file_kinds import stem_of
+from petveil.terms import Modality
 
 OUTLINES = re.compile(
     r"(?<![^\W_])(ground[\W_]?truths?|rt[\W_]?structs?|structures|contours?|delineations?|predictions?"
@@ -17,7 +18,7 @@ Words = tuple[str, ...]
 
 def with_their_scans(places: dict[str, Place]) -> dict[str, Place]:
     """Only a mask whose patient has no scan moves, and only to the one patient whom the rest of its path spells."""
-    with_scans = {place.patient for place in places.values() if place.claimed not in (None, "label")}
+    with_scans = {place.patient for place in places.values() if place.claimed not in (None, Modality.LABEL)}
     lost = {
         path: words
         for path, place in places.items()
@@ -41,7 +42,7 @@ def _whose_mask(path: str, place: Place) -> Words:
     """The words that are left without those for what it marks; none if nothing says that it is a mask."""
     names = [*path.split("/")[:-1], stem_of(path)]
     rests = [split_structure(OUTLINES.sub("", _identity(name)).strip("_- "), sided=True)[0] for name in names]
-    is_mask = place.claimed == "label" or rests != list(map(_identity, names))
+    is_mask = place.claimed == Modality.LABEL or rests != list(map(_identity, names))
     return _words("/".join(rests)) if is_mask else ()
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from petveil.storage.cohort.layouts.base import Place
 from petveil.storage.cohort.words import GROUP, NAME_LIKE, PART, PATIENT, STUDY, read_name, split_structure
 from petveil.storage.formats.file_kinds import stem_of
+from petveil.terms import Modality
 
 PSEUDONYMS = re.compile(r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])(study[0-9a-f]{8})(?![^\W_]))?")
 PATIENT_PREFIX = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|mrn)[\W_]?\d+")
@@ -31,7 +32,7 @@ Folders = tuple[str, ...]
 class _File(NamedTuple):
     path: str
     identity: str
-    claimed: str | None
+    claimed: Modality | None
 
 
 def split_study(identity: str) -> tuple[str, str]:
@@ -52,14 +53,14 @@ def _read_folders(folder: str) -> tuple[tuple[str, ...], str | None, bool]:
         kept += (read.identity if read.claim else name,)
     # `PSMA-PET-CT-Lesions` is a whole collection.
     is_collection = any(text.lower() == "petct" for text, _ in read.pieces)
-    only_labels = read.claim == "label" and not read.identity and not PART.search(name) and not is_collection
+    only_labels = read.claim == Modality.LABEL and not read.identity and not PART.search(name) and not is_collection
     return kept, read.claim or claim, for_labels or only_labels
 
 
-def claim_by_path(path: str) -> str | None:
+def claim_by_path(path: str) -> Modality | None:
     """The modality by a file's name, or else by its nearest folder that names one."""
     _, folder_claim, for_labels = _read_folders(path.rpartition("/")[0])
-    return "label" if for_labels else read_name(stem_of(path)).claim or folder_claim
+    return Modality.LABEL if for_labels else read_name(stem_of(path)).claim or folder_claim
 
 
 def place_loose_files(paths: list[str], root_name: str) -> dict[str, Place]:
@@ -177,7 +178,7 @@ def _is_made_up(time: str) -> bool:
 
 def _masks_with_scans(files: list[_File], owner: str | None) -> Iterator[_File]:
     """`anna_tumor` is of the patient in `anna_ct`; and `anna/skull`, or any other name, of the one in `anna/ct`."""
-    scans = {file.identity.casefold() for file in files if file.claimed not in (None, "label")}
+    scans = {file.identity.casefold() for file in files if file.claimed not in (None, Modality.LABEL)}
     own = {"", (owner or "").rpartition("/")[2].casefold()}
     is_one_patients = owner is not None and scans and scans <= own
     scans |= own if scans & own else set()
@@ -188,7 +189,7 @@ def _masks_with_scans(files: list[_File], owner: str | None) -> Iterator[_File]:
         name = read_name(stem_of(file.path), whole=True)
         guesses = [name.identity, split_structure(file.identity, sided=True)[0]]
         if not _is_telling(file.identity):
-            guesses += [name.pieces[0][0]] if file.claimed == "label" and name.pieces else []
+            guesses += [name.pieces[0][0]] if file.claimed == Modality.LABEL and name.pieces else []
             guesses += [""] if is_one_patients else []
         yield file._replace(identity=next((guess for guess in guesses if guess.casefold() in scans), file.identity))
 
@@ -261,7 +262,7 @@ def _studies_of_one_patient(files: list[_File], owner: str, visit: str) -> Itera
     @cache
     def is_crowded(date: str) -> bool:
         """Whether the names, and not just the folder, must say which CT and PET belong together."""
-        cts, pets = named[date.casefold(), "CT"], named[date.casefold(), "PET"]
+        cts, pets = named[date.casefold(), Modality.CT], named[date.casefold(), Modality.PET]
         return len(cts | pets) > 1 if cts & pets else min(len(cts), len(pets)) > 1 and not visit
 
     for path, date, identity, claimed in dated:

@@ -10,10 +10,11 @@ from petveil.storage.cohort.layouts.fields import shared_folders
 from petveil.storage.cohort.layouts.grouping import PSEUDONYMS, split_study
 from petveil.storage.cohort.words import CLAIMS, NAME_LIKE, claim_of
 from petveil.storage.formats.file_kinds import stem_of
+from petveil.terms import Modality
 
 NNUNET_FOLDER = re.compile(r"(images|labels)(T[rs]|Val?)", re.IGNORECASE)
 NNUNET = re.compile(rf"(.*/|){NNUNET_FOLDER.pattern}/([^/]+)", re.IGNORECASE)
-_MODALITIES = "|".join(word for word, claim in CLAIMS.items() if claim != "label")
+_MODALITIES = "|".join(word for word, claim in CLAIMS.items() if claim != Modality.LABEL)
 #: A case and its channel: nnU-Net's `_0001`, or HECKTOR's `__PT`.
 CHANNEL = re.compile(rf"(.+?)(_00[0-9]{{2}}|_+(?!(?-i:{NAME_LIKE.pattern})$)(?:pt|{_MODALITIES}))", re.IGNORECASE)
 AUTOPET_CASE = re.compile(r"((?:fdg|psma|petct)_[0-9a-f]{4,})_(.+)", re.IGNORECASE)
@@ -78,7 +79,7 @@ def _place_cases(cases: dict[str, re.Match[str]], describe: Callable[[str], Any]
     sets = defaultdict(set)
     for path, match in cases.items():
         folder, kind, split, name = match.groups()
-        case, claimed = stem_of(name), "label" if kind.lower() == "labels" else None
+        case, claimed = stem_of(name), Modality.LABEL if kind.lower() == "labels" else None
         if not claimed:
             found = None if folder in unnumbered else CHANNEL.fullmatch(case)
             case, channel = found.groups() if found else (case, "")

@@ -22,6 +22,7 @@ from petveil.storage.release.companions.nnunet_description import describe_datas
 from petveil.storage.release.companions.visits import Visit, order_visits, shifted_times
 from petveil.storage.release.earlier_names import NOTHING_EARLIER, Earlier
 from petveil.storage.release.pseudonyms import released_names
+from petveil.terms import Extent, Modality
 
 BIDS_VERSION = "1.10.0"
 LICENCES = ("CC0", "CC0-1.0", "PDDL", "PD", "CC-BY-4.0", "CC BY 4.0", "CC-BY-NC-4.0", "CC BY-NC 4.0", "CC-BY-SA-4.0")
@@ -50,7 +51,7 @@ def companions(
     earlier: Earlier = NOTHING_EARLIER,
     *,
     defaced: Collection[str] = (),
-    extent: str = "face",
+    extent: Extent = Extent.FACE,
 ) -> Companions:
     """`released` maps the id of each scan that was written to its new path. `defaced` are ids among them."""
     builder = _Builder(cohort, released)
@@ -106,7 +107,7 @@ class _Builder:
             entities, suffix = entities_of(stem)
             self._by_folder[posixpath.dirname(path), suffix + ending].append((entities, path))
 
-    def scan_companions(self, defaced: set[str], extent: str) -> dict[str, bytes]:
+    def scan_companions(self, defaced: set[str], extent: Extent) -> dict[str, bytes]:
         """Each scan gets one sidecar, with what it inherits merged in."""
         sources = [self._applying(scan, ".json") for scan, _ in self._scans]
         read = read_jsons(self._cohort.root, [path for paths in sources for path in paths])
@@ -225,7 +226,7 @@ class _Builder:
 
     def _blood(self, scan: ScanFile, stem: str, shift: float) -> dict[str, bytes]:
         """A PET's blood samples, which kinetic models need. Their names follow the scan's."""
-        if scan.claimed != "PET" or dataset_of(scan.path) is None:
+        if scan.claimed != Modality.PET or dataset_of(scan.path) is None:
             return {}
         folder, name = posixpath.split(split_ending(scan.path)[0])
         renamed = dict(zip(name.split("_"), posixpath.basename(stem).split("_"), strict=False))

@@ -11,11 +11,12 @@ from petveil.storage.cohort.tracers import is_tracer
 from petveil.storage.cohort.words import claim_of
 from petveil.storage.files import Location
 from petveil.storage.release.companions.times import CLOCK_KEYS, COUNTED, OFFSET_KEYS, Times, study_times
+from petveil.terms import Modality
 
 Check = Callable[[Any], bool]
 # Below a date written as a number (19000101) or in seconds since 1970.
 LARGEST_NUMBER = 1e7
-DICOM_MODALITIES = {"CT": "CT", "PET": "PT", "MR": "MR", "label": "SEG"}
+DICOM_MODALITIES = {Modality.CT: "CT", Modality.PET: "PT", Modality.MR: "MR", Modality.LABEL: "SEG"}
 DEFACED = "Face replaced by petveil (extent: {})"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,3})(\.[0-9]+)?")
 _DEFACED = re.compile(re.escape(DEFACED).replace(r"\{\}", "(skin|face|head)"))

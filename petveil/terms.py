@@ -1,0 +1,35 @@
+"""The few words that every layer shares. Their values are what tables, summaries and the store hold."""
+
+from enum import StrEnum
+
+
+class Modality(StrEnum):
+    CT = "CT"
+    PET = "PET"
+    MR = "MR"
+    LABEL = "label"
+    UNKNOWN = "unknown"
+
+
+class Verdict(StrEnum):
+    """What an audit found in a scan."""
+
+    FACE = "face"
+    HEAD = "head"
+    NO_HEAD = "no_head"
+    UNASSESSED = "unassessed"
+
+
+class Outcome(StrEnum):
+    """What a defacing did with a scan."""
+
+    DEFACED = "defaced"
+    NO_HEAD = "no_head"
+    WITHHELD = "withheld"
+
+
+class Extent(StrEnum):
+    """How much a defacing replaces."""
+
+    FACE = "face"
+    HEAD = "head"
