@@ -71,7 +71,7 @@ def columns_for(columns: list[str], *roles: str) -> list[int]:
     return [plain.index(name) for role in roles for name in SPELLINGS[role].split() if name in plain]
 
 
-def _wide_columns(columns: list[str]) -> dict[int, str]:
+def _wide_columns(columns: list[str]) -> dict[int, Modality]:
     """Columns such as `ct`, `pet_path` and `mask_file`; not `pet_date` or `suv_max`."""
     fillers = {"path", "file", "filename", "filepath", "image", "nifti", "scan"}
     words = [[word for word in column.split("_") if word not in fillers] for column in columns]
@@ -79,7 +79,7 @@ def _wide_columns(columns: list[str]) -> dict[int, str]:
     return {at: claim for at, word in bare.items() if word.isalnum() and (claim := claim_of(word))}
 
 
-def _other_image_columns(read: Table) -> dict[int, str]:
+def _other_image_columns(read: Table) -> dict[int, Modality]:
     """A longer title, such as `lesion_mask`, `tumor` or `ct_resampled`, counts if its column names NIfTI files."""
     titles = [re.sub("_(path|file|filename)$", "", column) for column in read.columns]
     claims = [claim_of(t) or (Modality.LABEL if split_structure(t)[1] or OUTLINES.search(t) else None) for t in titles]
@@ -104,7 +104,7 @@ def _named_files(table: Location, read: Table) -> Iterator[tuple[int, str, Place
     """The line, cell and place of each file, and whether it is from one of `_other_image_columns`."""
     at = {role: next(iter(columns_for(read.columns, role)), None) for role in SPELLINGS}
     # A column named `label` or `suv` may hold a diagnosis or a number.
-    files: dict[int, str | None] = {
+    files: dict[int, Modality | None] = {
         column: claim
         for column, claim in _wide_columns(read.columns).items()
         if any(_is_path(cells[column]) for _, cells in read.rows)

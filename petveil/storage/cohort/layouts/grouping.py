@@ -42,7 +42,7 @@ def split_study(identity: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=1 << 16)
-def _read_folders(folder: str) -> tuple[tuple[str, ...], str | None, bool]:
+def _read_folders(folder: str) -> tuple[tuple[str, ...], Modality | None, bool]:
     """The folders that say whose the files are, the nearest claim, and whether one folder is just for labels."""
     if not folder:
         return (), None, False
