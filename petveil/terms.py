@@ -31,5 +31,6 @@ class Outcome(StrEnum):
 class Extent(StrEnum):
     """How much a defacing replaces."""
 
+    SKIN = "skin"
     FACE = "face"
     HEAD = "head"

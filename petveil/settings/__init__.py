@@ -125,7 +125,7 @@ class Exclusions(Section):
 class Defacing(Section):
     """`add` keeps, and `prune` removes, released scans that the source lacks. A folder remembers its credits."""
 
-    extent: Annotated[Extent, AnyCase] = Extent.FACE
+    extent: Annotated[Extent, AnyCase] = Extent.SKIN
     keep_names: bool = False
     key_file: str | None = None
     add: bool = False

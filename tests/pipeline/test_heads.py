@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from benchmarks.reposed import repose
 from petveil.errors import ScanError
-from petveil.pipeline.defacing.region import plan_region
+from petveil.pipeline.defacing.extents import EXTENTS
 from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.examination import silhouettes
 from petveil.pipeline.faces.head import Head
@@ -101,7 +101,7 @@ def test_a_face_that_lies_on_its_rest_is_fitted_by_its_own_skin(scene):
     head = look(drawn.ct, drawn.affine).head
     assert head.is_located
     assert miss_mm(head, drawn) < 8
-    assert plan_region(head.skin, head.pose, whole_head=False).holds(features(drawn)).all()
+    assert all(plan(head.skin, head.pose).holds(features(drawn)).all() for plan in EXTENTS.values())
 
 
 def test_a_doubtful_face_with_a_rival_elsewhere_is_not_cut_by():
@@ -338,8 +338,8 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         (lambda d: (d.ct[45:70, 45:70, 55:80], d.affine), "skin|too small"),
         (lambda d: (np.pad(d.ct, 20, constant_values=-1000), np.eye(4)), "voxel size"),
         (lambda d: (d.ct[:, :, ::2], d.affine @ np.diag([1, 1, 1 / 3, 1])), "voxel size|too small"),
-        (lambda d: (np.where(d.ct > 200, d.ct, -1000), d.affine), "no soft tissue"),
-        (lambda d: (d.ct < -500, d.affine), "nearly all"),
+        (lambda d: (np.where(d.ct > 200, d.ct, -1000)[..., :30], d.affine), "no soft tissue|no body"),
+        (lambda d: (d.ct < 1800, d.affine), "nearly all"),
         (lambda d: (-d.ct, d.affine), "skin|inverted"),
         (lambda d: (ndimage.distance_transform_edt(d.ct < -500), d.affine), "skin|inverted"),
         (lambda d: (np.full((50, 50, 50), np.nan), d.affine), "strange"),
@@ -349,7 +349,7 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
         "a lost voxel size",
         "a lost slice spacing",
         "bone alone",
-        "an inverted mask",
+        "a mask of nearly all",
         "an inverted CT",
         "a distance map",
         "all NaN",
@@ -358,6 +358,11 @@ def test_a_skull_mask_is_a_head_and_a_lesion_mask_is_not():
 def test_what_cannot_be_told_is_not_called_no_head(make, cause):
     with pytest.raises(ScanError, match=cause):
         look(*make(study()))
+
+
+def test_a_heads_bones_alone_and_the_air_around_it_are_heads():
+    assert look(np.where(study().ct > 200, study().ct, -1000), study().affine).head
+    assert look(study().ct < -500, study().affine).is_hollow
 
 
 @pytest.mark.parametrize("factor", [0.45, 2])

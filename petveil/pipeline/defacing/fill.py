@@ -8,6 +8,7 @@ import numpy as np
 from petveil.pipeline.defacing.region import AIR, KEEP, TISSUE, Region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.surface import Skin
 from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.grid import Box, Lattice, transform
 from petveil.terms import Modality
@@ -69,16 +70,17 @@ def palette(levels: Levels, dtype: np.dtype, slope: float, intercept: float, *, 
     return stored.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-def level_points(region: Region) -> tuple[np.ndarray, np.ndarray]:
+def level_points(region: Region, skin: Skin) -> tuple[np.ndarray, np.ndarray]:
     """World points in the air before the face, and in the tissue beneath it, from which to take a fill's two values."""
     rays = feature_rays()[::2]
     air, tissue = (
         transform(region.pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + offsets)[..., None]).reshape(
             -1, 3
         )
-        for offsets in (np.array([18, 24, 30]), np.array([-10, -14, -18]))
+        for offsets in (np.array([18, 24, 30]), np.array([-4, -8, -12, -16]))
     )
-    return air, tissue[region.holds(tissue)]
+    # A sinus, or what another tool has cut away, would darken the fill.
+    return air, tissue[region.holds(tissue) & (skin.grid.at(tissue) > skin.level)]
 
 
 def fill_levels(modality: Modality, air: np.ndarray, tissue: np.ndarray, usual: Levels) -> Levels:

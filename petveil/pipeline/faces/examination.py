@@ -57,11 +57,13 @@ def examine(source: Source, claimed: Modality | None, preview: Preview | None = 
     except ScanError as error:
         doubt = None if _is_a_small_mask(source, modality) else error
     for other in others:
-        if head and head.shows_face:
+        if head and (head.shows_face or head.is_located):
             break
         with suppress(ScanError):
             # At a less likely level, only a face or a clear head counts: a liver is round too.
-            if (found := look(overview, other)) and (found.shows_face or (not head and found.outline.score > 0.25)):
+            if (found := look(overview, other)) and (
+                found.shows_face or found.is_located or (not head and found.outline.score > 0.25)
+            ):
                 head, levels = found, other
     if modality == Modality.LABEL and not (head and head.shows_face) and (hollow := face_in_hollow(source, overview)):
         return Examination(modality, levels, overview, hollow, is_hollow=True)
@@ -69,10 +71,10 @@ def examine(source: Source, claimed: Modality | None, preview: Preview | None = 
     if not head and fill and (filled := fill(overview)):
         with suppress(ScanError):
             head = look(filled, levels)
-    if not (head and head.shows_face) and is_a_spin(overview, levels, modality):
-        raise ScanError(NO_VOLUME)
     if doubt and not head:
         raise doubt
+    if not (head and head.shows_face) and is_a_spin(overview, levels, modality):
+        raise ScanError(NO_VOLUME)
     if not (head and head.is_fitted):
         rows = np.concatenate(preview.rows)
         if modality == Modality.CT and np.count_nonzero(rows > 150) > 0.8 * np.count_nonzero(rows > -300):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from petveil.errors import ScanError
+from petveil.pipeline.faces.cuts import is_cut_out
 from petveil.pipeline.faces.fragment import face_poses, fragment_in
 from petveil.pipeline.faces.head_signs import ends_at_a_jaw, holds_a_vault
 from petveil.pipeline.faces.modality import Levels
@@ -24,7 +25,8 @@ from petveil.pipeline.faces.surface import (
     tissue_level,
     turned,
 )
-from petveil.pipeline.faces.template import CENTRE, feature_rays
+from petveil.pipeline.faces.template import CENTRE, MIDDLE, feature_rays
+from petveil.pipeline.faces.vault import fit_vault, stands_on_a_neck
 from petveil.pipeline.grid import Grid, corners, transform
 from petveil.terms import Modality
 
@@ -53,6 +55,8 @@ class Head:
     out_of_view: float = 0
     covered: float = 0
     is_ambiguous: bool = False
+    #: Whether its scalp settles which way it faces, however little of a face it has.
+    has_a_sure_vault: bool = False
 
     @property
     def is_close(self) -> bool:
@@ -82,6 +86,12 @@ class Head:
         )
 
     @property
+    def shows_a_brow(self) -> bool:
+        """With eye sockets beneath it, on a crown that fits closely: all of the face that many brain scans hold."""
+        is_a_crown = self.outline.crown > 0.6 and self.closeness > 0.85
+        return bool(is_a_crown and self.likeness > 0.55 and self.relief_in_view > 0.1)
+
+    @property
     def needs_a_look(self) -> bool:
         """Part of a face, or so clear a crown that it is no knee or shoulder."""
         return self.hints_at_face or (self.outline.crown > 0.6 and self.outline.score > 0.3 and self.is_close)
@@ -107,7 +117,7 @@ class Head:
         is_slab = self.skin.grid.lattice.extent.min() < THINNEST_SLAB_MM
         is_loose = self.skin.shows_equipment and self.closeness < 0.8 and self.likeness < 0.7
         is_sure = (is_ordinary or self.is_beyond_doubt) and not (self.is_ambiguous or is_slab or is_loose)
-        return bool(self.shows_face and is_sure)
+        return bool((self.shows_face and is_sure) or (self.has_a_sure_vault and not is_slab))
 
     @property
     def is_beyond_doubt(self) -> bool:
@@ -164,11 +174,39 @@ def find_head(
     if head.outline.is_head and not head.is_plain:
         head = _best([head, *_better_when_slid(head)])
     is_ambiguous = any(other.rivals(head) for other in heads)
-    if modality not in (Modality.CT, Modality.LABEL) and (tissue := tissue_level(head.skin, head.pose)):
-        # The face's own uptake sets its skin level better than the whole body's does.
-        level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
-        head = _fit(replace(head.skin, level=float(level)), head.pose, head.outline)
-    return replace(_with_obstacles(head, search.solid), is_ambiguous=is_ambiguous)
+    if (skin := _at_the_faces_level(head, levels, modality)) is not head.skin:
+        head = _fit(skin, head.pose, head.outline)
+    head = replace(head, is_ambiguous=is_ambiguous)
+    may_have_a_vault = modality != Modality.LABEL and head.outline.crown > 0.35
+    if not (head.is_located or is_quick) and may_have_a_vault and (placed := _by_the_vault(head, read_skin)):
+        head = replace(placed, skin=_at_the_faces_level(placed, levels, modality))
+    return _with_obstacles(head, search.solid)
+
+
+def _at_the_faces_level(head: Head, levels: Levels, modality: Modality) -> Skin:
+    """The face's own uptake sets its skin level better than the whole body's does."""
+    if modality in (Modality.CT, Modality.LABEL) or not (tissue := tissue_level(head.skin, head.pose)):
+        return head.skin
+    level = np.clip((levels.air + tissue) / 2, *np.interp([0.3, 0.8], [0, 1], [levels.air, levels.tissue]))
+    return replace(head.skin, level=float(level))
+
+
+def _by_the_vault(guess: Head, read_skin: ReadSkin) -> Head | None:
+    """A brain alone has a vault's shape too, so it takes a brow between eye sockets, or else a neck."""
+    if guess.shows_a_brow and not guess.is_ambiguous:
+        return replace(guess, has_a_sure_vault=True)
+    middle = transform(guess.pose, MIDDLE)
+    vault = fit_vault(read_skin(corners(middle - 150, middle + 150)), middle)
+    if vault.agreement < 0.5:
+        return None
+    skin = read_skin(transform(vault.pose, HEAD_BOX))
+    starts = (turned(vault.pose, rotation((pitch, 0, 0))) for pitch in (-16, -8, 0, 8, 16, 24))
+    fits = (_fit(skin, start, guess.outline) for start in starts)
+    if with_a_brow := [one for one in fits if one.shows_a_brow]:
+        return replace(max(with_a_brow, key=lambda one: one.merit), has_a_sure_vault=True)
+    if vault.lead > 0.04 and stands_on_a_neck(skin, vault.pose) and is_cut_out(skin, vault.pose):
+        return Head(vault.pose, skin, guess.outline, vault.agreement, 0, 0, has_a_sure_vault=True)
+    return None
 
 
 def lone_faces(solid: Grid, read_skin: ReadSkin, modality: Modality) -> list[Head]:

@@ -123,7 +123,12 @@ def blob_distance(points: np.ndarray, blobs: Sequence[Blob], shape: Shape = Shap
 
 @lru_cache(maxsize=8)
 def _skin_table(shape: Shape) -> np.ndarray:
-    return _tabulate([*vault_blobs(shape), *_face_blobs(shape), *_neck_blobs(shape), *_feature_blobs(shape)])
+    return _tabulate([*featureless_blobs(shape), *_feature_blobs(shape)])
+
+
+def featureless_blobs(shape: Shape = Shape()) -> list[Blob]:
+    """A head and neck without eyes, nose, lips and ears."""
+    return [*vault_blobs(shape), *_face_blobs(shape), *_neck_blobs(shape)]
 
 
 def vault_blobs(s: Shape) -> list[Blob]:

@@ -98,7 +98,7 @@ class Search:
         return self._run(self._around_seeds(np.eye(3)[None]), each=1, keep=16)
 
     def any_way_up(self) -> list[Candidate]:
-        return self._run(self._around_seeds(_turns()), each=12, keep=160)
+        return self._run(self._around_seeds(every_turn()), each=12, keep=160)
 
     def by_the_nose(self) -> list[Candidate]:
         """For a view so tight, or a head so hemmed in, that its thickest place says nothing of where it lies."""
@@ -203,7 +203,7 @@ def _weights() -> np.ndarray:
 
 
 @cache
-def _turns() -> np.ndarray:
+def every_turn() -> np.ndarray:
     """Every way round, for heads that point up or down, or 35° off that; and for files whose axes are mixed up."""
     leans = [np.eye(3)] + [rotation((0, 0, a)) @ rotation((35, 0, 0)) @ rotation((0, 0, -a)) for a in range(0, 360, 72)]
     axes = leans + [rotation((0, 180, 0)) @ lean for lean in leans]

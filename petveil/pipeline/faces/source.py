@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from petveil.pipeline.faces.cuts import without_padding
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.surface import DETAIL_MM, Skin
@@ -38,7 +39,7 @@ class Source:
             return Skin(Grid(np.full((1, 1, 1), np.nan, np.float32), np.eye(4)), levels.skin)
         sharp = modality in (Modality.CT, Modality.LABEL)
         top = levels.tissue if sharp else levels.air + 2.5 * (levels.tissue - levels.air)
-        detail = self.pooled(box, DETAIL_MM, (levels.air, top), levels.air)
+        detail = without_padding(self.pooled(box, DETAIL_MM, (levels.air, top), levels.air), levels.skin)
         smooth = detail.smoothed((SHARP_MM if sharp else NOISY_MM) if sigma_mm is None else sigma_mm)
         return Skin(smooth, levels.skin, shows_equipment=modality == Modality.CT)
 

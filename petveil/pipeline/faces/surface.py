@@ -79,6 +79,11 @@ def fit_head(skin: Skin, pose: np.ndarray) -> tuple[np.ndarray, float]:
     return _fit(skin, pose, both, np.hstack([motions(both), swellings(both.directions) * slant(both)[:, None]]))
 
 
+def fit_surface(skin: Skin, pose: np.ndarray, rays: Rays, *swelling: np.ndarray) -> np.ndarray:
+    """Shift, turn and size any surface onto the skin. It may swell in these ways, each given as `swellings` are."""
+    return _fit(skin, pose, rays, np.hstack([motions(rays), *swelling]))[0]
+
+
 def swellings(directions: np.ndarray) -> np.ndarray:
     """(rays, n): smooth changes of radius, alike on left and right, that leave the middle of the face in place."""
     x, y, z = directions.T

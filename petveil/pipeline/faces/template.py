@@ -1,5 +1,6 @@
 """The average head, as rays from one point inside it. Built from the sculpture, never from a cohort."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -46,8 +47,16 @@ def feature_rays() -> Rays:
 @cache
 def head_rays() -> Rays:
     """Evenly over the head, without the neck, which bends."""
-    rays = _cast(sphere(1600))
+    rays = cast(sphere(1600))
     return rays[~is_neck(rays.points)]
+
+
+@cache
+def vault_rays() -> Rays:
+    """The scalp above the base of the skull, without the ears."""
+    x, y, z = head_rays().points.T
+    is_ear = (np.abs(x) > 60) & (np.abs(y + 8) < 28) & (z < 42)
+    return head_rays()[~is_ear & (z > np.interp(y, [-40, 0, 45, 60], [-35, -20, 0, 38]))]
 
 
 @cache
@@ -55,7 +64,7 @@ def outline() -> Rays:
     """Head and upper neck, in an order of which every start is evenly spread too."""
     count = np.arange(1, 521)
     # The R2 sequence: steps of one over the plastic number and its square.
-    rays = _cast(_direction(np.arcsin(2 * (count * 0.7548776662 % 1) - 1), 2 * np.pi * (count * 0.5698402910 % 1)))
+    rays = cast(direction(np.arcsin(2 * (count * 0.7548776662 % 1) - 1), 2 * np.pi * (count * 0.5698402910 % 1)))
     rays = rays[rays.points[:, 2] > NECK_END]
     # The nose and the underside of the chin are small, and are most of what tells a cut head from a thigh.
     targets = [
@@ -69,7 +78,7 @@ def outline() -> Rays:
         (-14, 78, -90),
     ]
     toward = np.array(targets) - CENTRE
-    return joined(_cast(toward / np.linalg.norm(toward, axis=1, keepdims=True)), rays)
+    return joined(cast(toward / np.linalg.norm(toward, axis=1, keepdims=True)), rays)
 
 
 def joined(*parts: Rays) -> Rays:
@@ -83,26 +92,27 @@ def is_neck(points: np.ndarray) -> np.ndarray:
 
 def sphere(count: int) -> np.ndarray:
     steps = np.arange(count) + 0.5
-    return _direction(np.arcsin(2 * steps / count - 1), np.pi * (1 + 5**0.5) * steps)
+    return direction(np.arcsin(2 * steps / count - 1), np.pi * (1 + 5**0.5) * steps)
 
 
-def _direction(elevation: np.ndarray, azimuth: np.ndarray) -> np.ndarray:
+def direction(elevation: np.ndarray, azimuth: np.ndarray) -> np.ndarray:
     level = np.cos(elevation)
     return np.stack([level * np.sin(azimuth), level * np.cos(azimuth), np.sin(elevation)], -1)
 
 
 def _cast_grid(grid: tuple[int, int], *, lowest: float, highest: float, widest: float) -> Rays:
     degrees = np.meshgrid(np.linspace(lowest, highest, grid[0]), np.linspace(-widest, widest, grid[1]), indexing="ij")
-    return _cast(_direction(*(np.radians(angles).ravel() for angles in degrees)))
+    return cast(direction(*(np.radians(angles).ravel() for angles in degrees)))
 
 
-def _cast(directions: np.ndarray) -> Rays:
+def cast(directions: np.ndarray, distance: Callable[[np.ndarray], np.ndarray] = skin_distance) -> Rays:
+    """`distance` is the signed one to a surface around CENTRE."""
     steps = np.arange(50.0, 200, 2)
-    distances = skin_distance(CENTRE + directions[:, None] * steps[:, None])
+    distances = distance(CENTRE + directions[:, None] * steps[:, None])
     last_inside = len(steps) - 1 - (distances[:, ::-1] < 0).argmax(1)
     inside, outside = (distances[np.arange(len(directions)), last_inside + n] for n in (0, 1))
     radii = steps[last_inside] + 2 * inside / (inside - outside)
     points = CENTRE + directions * radii[:, None]
     # A wide step, since scans are blurred and no one's wrinkles lie where the sculpture's do.
-    normals = np.stack([skin_distance(points + step) - skin_distance(points - step) for step in 4 * np.eye(3)], -1)
+    normals = np.stack([distance(points + step) - distance(points - step) for step in 4 * np.eye(3)], -1)
     return Rays(directions, radii, (normals / np.linalg.norm(normals, axis=1, keepdims=True)).astype(float))

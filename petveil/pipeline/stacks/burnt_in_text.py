@@ -65,11 +65,20 @@ def _is_drawn(
     is_alone = np.count_nonzero(is_ink) > 0.75 * np.count_nonzero(pieces)
     if not is_alone or contrast < LEAST_CONTRAST * np.median(strokes[~is_ink]):
         return False
-    ink = picture[is_ink].max() - MOST_DIMMED * contrast
-    letters = 0
-    for piece in word:
-        points = np.argwhere(pieces == piece)
-        corners = (points[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]]).reshape(-1, 2).astype(np.int32)
-        is_open = len(points) < MOST_SOLID * cv2.contourArea(cv2.convexHull(corners))
-        letters += is_open and picture[pieces == piece].max() >= ink
-    return bool(letters >= max(FEWEST_LETTERS, len(word) / 2))
+    # Scanned tissue has noise, so only a drawing repeats a value exactly: in its letters, or in the ground between.
+    ink, ground = picture[is_ink].max(), picture[~is_ink]
+    dimmest = ink - MOST_DIMMED * contrast * (np.mean(ground == ground.min()) > 0.25)
+    letters = [own for own in (pieces == piece for piece in word) if picture[own].max() >= dimmest and _is_open(own)]
+    # A spine whose bone is clipped to one value is a row of rings. Few words are.
+    return len(letters) >= max(FEWEST_LETTERS, len(word) / 2) and len(letters) - sum(map(_is_a_ring, letters)) >= 2
+
+
+def _is_open(piece: np.ndarray) -> bool:
+    points = np.argwhere(piece)
+    corners = (points[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]]).reshape(-1, 2).astype(np.int32)
+    return len(points) < MOST_SOLID * cv2.contourArea(cv2.convexHull(corners))
+
+
+def _is_a_ring(piece: np.ndarray) -> bool:
+    around = np.ascontiguousarray(np.pad(~piece, 1, constant_values=True)).view(np.uint8)
+    return cv2.connectedComponents(around, connectivity=4)[0] > 2

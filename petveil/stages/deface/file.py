@@ -10,9 +10,10 @@ import numpy as np
 import xxhash
 
 from petveil.errors import ScanError
-from petveil.pipeline.defacing.fill import Patch, fill_levels, level_points, palette
+from petveil.pipeline.defacing.fill import Patch, fill_levels, level_points
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.defacing.voxels import Voxels, union
+from petveil.pipeline.faces.modality import Levels
 from petveil.settings import Settings
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.measure import Measurements
@@ -84,7 +85,7 @@ class FileWriter:
             moved = marked.moved(one.region.moved_from(treatment.placements[0].region)).on(layout.lattice)
             kept = union(layout.lattice, [marked, moved]).between(one.region.box(layout.lattice)[0])
             patch = Patch(one.region, layout.lattice, kept)
-            fills.append(Fill(one.part, patch, _palettes(one.part, patch)))
+            fills.append(Fill(one.part, patch, _fill_levels(one.part, patch)))
         fill_of = {frame: fill for fill in fills for frame in fill.part.frames}
         measurements = Measurements(treatment.placements, plan.lesions, lesions)
         changed = 0
@@ -138,11 +139,12 @@ class FileWriter:
             write_clean(file, header, slabs(), name=target.name)
 
 
-def _palettes(part: Original, patch: Patch) -> dict[int, np.ndarray]:
+def _fill_levels(part: Original, patch: Patch) -> dict[int, Levels]:
     """One for each of its frames."""
     layout, modality = part.volume.layout, part.result.modality
     box = patch.region.box(layout.lattice)
-    places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region)]
+    skin = part.skin if part.locates_face else part.skin_around(patch.region.pose)
+    places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region, skin)]
     found: dict[int, list[list[np.ndarray]]] = {frame: [[np.zeros(0)], [np.zeros(0)]] for frame in part.frames}
     # A CT's levels are known, unless its other frames are channels of another kind.
     for frame, start, stored in (
@@ -152,12 +154,6 @@ def _palettes(part: Original, patch: Patch) -> dict[int, np.ndarray]:
             sampled = layout.real(stored.ravel()[voxels.within(start, len(stored))[1]])
             values.append(sampled[np.isfinite(sampled)])
     return {
-        frame: palette(
-            fill_levels(modality, np.concatenate(air), np.concatenate(tissue), part.levels),
-            layout.dtype,
-            layout.slope,
-            layout.intercept,
-            is_label=part.is_mask,
-        )
+        frame: fill_levels(modality, np.concatenate(air), np.concatenate(tissue), part.levels)
         for frame, (air, tissue) in found.items()
     }

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.defacing.region import brain_points
+from petveil.pipeline.defacing.braincase import brain_points
 from petveil.pipeline.defacing.voxels import Gauge, Voxels, union, uptake
+from petveil.pipeline.grid import transform
 from petveil.stages.deface.plan import Placement
 from petveil.terms import Modality
 
@@ -19,7 +20,9 @@ class Measurements:
         self._lesions = list(zip(marked, lesions, strict=True))
         self._marked = union(file.lattice, lesions)
         # The brain moves with the head, so each placement has its own.
-        self._brains = [(one.part.frames, Voxels.at(file.lattice, brain_points(one.region))) for one in placements]
+        self._brains = [
+            (one.part.frames, Voxels.at(file.lattice, transform(one.region.pose, brain_points()))) for one in placements
+        ]
         self._gauged = [(range(file.volume.layout.frames), self._marked), *self._brains]
         self._before, self._after = ([Gauge(voxels, frames) for frames, voxels in self._gauged] for _ in range(2))
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from petveil.pipeline.defacing.proof import confirm_pose, lie_together
+from petveil.pipeline.defacing.alignment import confirm_pose, lie_together
 from petveil.pipeline.faces.examination import Examination
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap

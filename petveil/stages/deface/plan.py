@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from petveil.pipeline.defacing.proof import LESIONS_COVER, lesions_cover_face
-from petveil.pipeline.defacing.region import Region, plan_region
+from petveil.pipeline.defacing.checks import LESIONS_COVER, lesions_cover_face
+from petveil.pipeline.defacing.extents import EXTENTS
+from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.defacing.uptake import has_unmarked_focus
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.defacing.wrap import wraps_around
@@ -21,7 +22,7 @@ from petveil.stages.deface.motion import split_by_motion
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.study_masks import UnreadMaskError, judge_masks
 from petveil.storage.store.groups import Store
-from petveil.terms import Extent, Modality
+from petveil.terms import Modality
 
 OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
 HOLLOW = "it is a hollow mask, in which a new face can be neither placed nor checked; fill it, or leave it out"
@@ -100,7 +101,7 @@ def _place_regions(parts: Sequence[Original], settings: Settings) -> tuple[list[
             regions[part] = leader.region
         elif part.locates_face and not _is_hollow(part) and not any(_is_inside(part, one.region) for one in leaders):
             assert part.pose is not None
-            regions[part] = plan_region(part.skin, part.pose, whole_head=settings.defacing.extent == Extent.HEAD)
+            regions[part] = EXTENTS[settings.defacing.extent](part.skin, part.pose)
             leaders.append(Placement(part, regions[part]))
     return leaders, regions
 
@@ -154,10 +155,11 @@ def _is_hollow(file: Original) -> bool:
 
 
 def _is_inside(file: Original, region: Region) -> bool:
-    """Whether it is a mask whose face, below the eyes, lies in the region, as a skull's does."""
+    """Whether it is a mask whose face, below the eyes, lies in the region or beneath it, as a skull's does."""
     assert file.pose is not None
-    points = feature_rays().points
-    return file.is_mask and bool(region.holds(transform(file.pose, points[points[:, 2] < 10])).mean() > 0.98)
+    points = transform(file.pose, feature_rays().points[feature_rays().points[:, 2] < 10])
+    is_beneath = region.replacement.depth(transform(np.linalg.inv(region.anchor), points)) > 0
+    return file.is_mask and bool((region.holds(points) | is_beneath).mean() > 0.98)
 
 
 def _has_in_view(file: Original, region: Region) -> bool:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from petveil.errors import ScanError
-from petveil.pipeline.defacing.fill import Patch
-from petveil.pipeline.defacing.proof import fault_in
+from petveil.pipeline.defacing.checks import Surfaces, faults_in
+from petveil.pipeline.defacing.fill import Patch, palette
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import overview_of, silhouettes
+from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.remaining import remaining_face
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.source import Preview
@@ -28,20 +29,39 @@ from petveil.storage.release.folder import Release
 from petveil.storage.store.groups import Group, Receipt, key_of
 from petveil.storage.store.variables import HEAD_DEPTHS, SILHOUETTES
 from petveil.storage.store.volume import Volume
-from petveil.terms import Outcome, Verdict
+from petveil.terms import Extent, Outcome, Verdict
 
 #: The fixed shape lies further from an eye socket than any real skin does.
 REACH_MM = 38
+REPLACED = {
+    Extent.SKIN: "the face's skin was replaced",
+    Extent.FACE: "the face was replaced",
+    Extent.HEAD: "the face and scalp were replaced",
+}
 STILL_A_FACE = "the second audit still recognises a face"
 
 
 @dataclass(frozen=True)
 class Fill:
-    """What was written into some frames of a file. `palettes` has one for each of them."""
+    """What was written into some frames of a file. `levels` has the values of air and tissue for each of them."""
 
     part: Original
     patch: Patch
-    palettes: dict[int, np.ndarray]
+    levels: dict[int, Levels]
+
+    @cached_property
+    def palettes(self) -> dict[int, np.ndarray]:
+        layout, is_label = self.part.volume.layout, self.part.is_mask
+        return {
+            frame: palette(levels, layout.dtype, layout.slope, layout.intercept, is_label=is_label)
+            for frame, levels in self.levels.items()
+        }
+
+    @property
+    def mean_levels(self) -> Levels:
+        """At which the new skin lies exactly on the replacement. A mask's skin is that of all its labels."""
+        means = np.mean([(levels.air, levels.tissue) for levels in self.levels.values()], 0).tolist()
+        return Levels(*means) if means[1] > means[0] and not self.part.is_mask else self.part.levels
 
 
 def audit_again(
@@ -70,7 +90,7 @@ def audit_again(
     if not fault and stored.facts["hidden"]:
         fault = "its header still holds text"
     lesions = measurements.lesions()
-    notes = [f"the {'face and scalp were' if fills[0].patch.region.whole_head else 'face was'} replaced"]
+    notes = [REPLACED[fills[0].patch.region.extent]]
     if len(fills) > 1:
         notes.append(f"the head moved, and was placed {len(fills)} times")
     if any(row["in_face"] for row in lesions):
@@ -109,8 +129,7 @@ class _Written:
             self._pose, self._before = part.pose, part.skin
         else:
             self._pose, self._before = self._region.pose, part.skin_around(self._region.pose)
-        after = self._source.skin(transform(self._pose, HEAD_BOX), self._modality, part.levels)
-        self._after = replace(after, level=self._before.level)
+        self._after = self._source.skin(transform(self._pose, HEAD_BOX), self._modality, fill.mean_levels)
 
     def store(self, group: Group, volume_key: str, settings: Settings) -> dict[str, Receipt]:
         """Its depths, picture and landmarks."""
@@ -121,7 +140,7 @@ class _Written:
         reached = transform(pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + [0, 8, 16])[..., None])
         arrays[HEAD_DEPTHS][self._region.holds(reached.reshape(-1, 3)).reshape(-1, 3).any(1)] = np.nan
         arrays[SILHOUETTES] = silhouettes(self._glance.pool.result(), part.levels)
-        facts = replace(part.head, pose=pose, skin_level=self._before.level).stored()
+        facts = replace(part.head, pose=pose, levels=self._fill.mean_levels, skin_level=self._after.level).stored()
         head = (group / "head").write(key_of(volume_key, part.result.keys["head"], part.frames), facts, arrays)
         source = self._source.unmarked() if part.head.is_hollow else self._source
         picture = store_picture(group / "picture", head, source, settings.rendering)
@@ -132,10 +151,8 @@ class _Written:
         """Why it must be withheld; the checks that cost least come first."""
         part, patch = self._fill.part, self._fill.patch
         voxel_mm = part.lattice.spacing.max()
-        if not self._has_no_skin and (
-            fault := fault_in(self._before, self._after, self._region, patch.kept.points, voxel_mm)
-        ):
-            yield fault
+        if not self._has_no_skin:
+            yield from faults_in(Surfaces.measure(self._before, self._after, self._region, patch.kept.points, voxel_mm))
         if not self._is_filled():
             yield "its region does not hold the fixed shape"
         if has_landmarks:
@@ -161,7 +178,7 @@ class _Written:
 
         def is_cleared(pose: np.ndarray) -> bool:
             """What is left of a skull can look like a brow, or like a child's head, where no face can be."""
-            return region.holds_face_at(pose) or (self._has_no_skin and region.encloses_head_at(pose))
+            return region.covers_face_at(pose) or (self._has_no_skin and region.encloses_head_at(pose))
 
         is_sure = part.head.is_beyond_doubt
         search = partial(remaining_face, known=region.pose, is_sure=is_sure, is_cleared=is_cleared)
