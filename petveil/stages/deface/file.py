@@ -1,17 +1,10 @@
 """Write one file of a study to staging, with or without a new face, read it back, and audit it again."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import starmap
-from typing import Any
 
 import numpy as np
-import xxhash
 
-from petveil.errors import ScanError
 from petveil.pipeline.defacing.fill import Patch, fill_levels, level_points
-from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.defacing.voxels import Voxels, union
 from petveil.pipeline.faces.modality import Levels
 from petveil.settings import Settings
@@ -20,16 +13,10 @@ from petveil.stages.deface.measure import Measurements
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.plan import StudyPlan, Treatment
 from petveil.stages.deface.second_audit import Fill, audit_again
-from petveil.storage.cohort.scans import beside
-from petveil.storage.digests import content_digest
-from petveil.storage.files import Location, replacing
-from petveil.storage.formats.nifti import open_nifti
-from petveil.storage.formats.nifti_writer import write_clean
+from petveil.stages.deface.writing import SourceFiles
+from petveil.storage.files import Location
 from petveil.storage.release.folder import OutputFolder, Release
 from petveil.terms import Modality, Outcome, Verdict
-
-#: Takes a slab's frame, first slice and stored values, and gives the values to write.
-Change = Callable[[int, int, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -46,34 +33,17 @@ class FileWriter:
         treatment = plan.treatments[result.scan.id]
         if treatment.refusal:
             return Release.withheld(result, treatment.refusal)
-        inputs = {result.scan.path: self._unchanged_sha256()}
+        inputs = self._source.unchanged_sha256()
         release = self._defaced(staged, treatment, plan) if treatment.placements else self._copied(staged)
         return release if release.outcome == Outcome.WITHHELD else replace(release, inputs=inputs)
 
     @property
-    def _parts(self) -> tuple[Location, ...]:
-        return tuple(beside(self.cohort, part) for part in self.original.result.scan.parts)
-
-    def _unchanged_sha256(self) -> str:
-        own, sha256 = beside(self.cohort, self.original.result.scan.path), hashlib.sha256()
-        if content_digest(self._parts, also={own: sha256}) != self.original.stored.facts["digest"]:
-            raise ScanError("it changed after it was audited; run the same command again")
-        return sha256.hexdigest()
+    def _source(self) -> SourceFiles:
+        return SourceFiles(self.cohort, self.original)
 
     def _copied(self, staged: tuple[Location, ...]) -> Release:
         """The same voxels get the same verdict, so the second audit only has to show that they are the same."""
-        written, read = xxhash.xxh3_128(), xxhash.xxh3_128()
-
-        def unchanged(frame: int, start: int, stored: np.ndarray) -> np.ndarray:
-            written.update(stored.data)
-            return stored
-
-        self._write(staged, unchanged)
-        with open_nifti(staged) as stream:
-            for _, _, stored in stream.slabs():
-                read.update(stored.data)
-        if stream.hidden or read.digest() != written.digest():
-            raise OSError("the copy did not read back as it was written")
+        self._source.copy(staged)
         return Release(self.original.result, Outcome.NO_HEAD, "its voxels are unchanged", verdict_after=Verdict.NO_HEAD)
 
     def _defaced(self, staged: tuple[Location, ...], treatment: Treatment, plan: StudyPlan) -> Release:
@@ -98,45 +68,16 @@ class FileWriter:
                 changed += int(np.count_nonzero((new != stored) & (new == new)))  # a NaN that stays is no change
             return new
 
-        header = self._write(staged, replaced)
+        self._source.write(staged, replaced)
         if not changed and not original.result.has_head:
             return self._copied(staged)
         group = self.output.store.root / "defaced" / original.result.scan.id
         release = audit_again(group, staged, fills, measurements, self.settings, has_no_skin=treatment.has_no_skin)
         if release.outcome != Outcome.WITHHELD:
-            self._write_mask(header, [fill.patch for fill in fills])
+            mask = self.output.masks / self.job.masks[original.result.scan.id]
+            self._source.write_mask(mask, [fill.patch for fill in fills])
         ml_changed = changed * layout.lattice.voxel_ml / layout.frames
         return replace(release, voxels_changed=changed, ml_changed=ml_changed)
-
-    def _write(self, staged: tuple[Location, ...], change: Change) -> Any:
-        """Gives the input's header. The voxels come from the store, which is quicker than inflating them again."""
-        with open_nifti(self._parts) as stream:
-            header = stream.header
-        for target in staged:
-            with replacing(target, private=False) as file:
-                write_clean(file, header, starmap(change, self.original.volume.slabs()), name=target.name)
-        self.original.volume.evict()
-        return header
-
-    def _write_mask(self, header: Any, patches: Sequence[Patch]) -> None:
-        """All that was replaced in any frame."""
-        header = header.copy()
-        header.set_data_dtype(np.uint8)
-        header.set_slope_inter(1, 0)
-        header["dim"][0], header["intent_code"] = 3, 0
-        (depth, *plane), step = self.original.lattice.shape, self.original.volume.layout.slab_depth
-
-        def slabs() -> Iterator[np.ndarray]:
-            for start in range(0, depth, step):
-                slab = np.zeros((min(step, depth - start), *plane), np.uint8)
-                for patch in patches:
-                    box, painted = patch.painted(start, len(slab))
-                    slab[box] |= painted != KEEP
-                yield slab
-
-        target = self.output.masks / self.job.masks[self.original.result.scan.id]
-        with replacing(target) as file:
-            write_clean(file, header, slabs(), name=target.name)
 
 
 def _fill_levels(part: Original, patch: Patch) -> dict[int, Levels]:
