@@ -17,7 +17,7 @@ from petveil.errors import ScanError
 from petveil.pipeline.grid import Grid, Lattice, Pool, transform
 from petveil.stages.audit.scan import ingest
 from petveil.storage.digests import content_digest
-from petveil.storage.formats import nifti
+from petveil.storage.formats import streams
 from petveil.storage.store.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.store.groups import DamagedResultError, Group
 from petveil.storage.store.volume import Volume
@@ -92,8 +92,8 @@ def test_xarray_gives_real_units_and_the_group_is_ome_zarr(tmp_path):
 @pytest.mark.parametrize("slices", [100, 400])
 def test_a_gzipped_file_is_read_once(tmp_path, monkeypatch, slices):
     path = save(tmp_path / "a.nii.gz", np.random.default_rng(0).random((40, 40, slices), "f4"), AFFINE)
-    counts, read = [], nifti._Hashing.readinto
-    monkeypatch.setattr(nifti._Hashing, "readinto", lambda *given: counts.append(read(*given)) or counts[-1])
+    counts, read = [], streams.Hashing.readinto
+    monkeypatch.setattr(streams.Hashing, "readinto", lambda *given: counts.append(read(*given)) or counts[-1])
     into_store(tmp_path, path)
     assert sum(counts) == path.stat().st_size
 

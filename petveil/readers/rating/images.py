@@ -1,9 +1,6 @@
 """Turn a study's files into the pictures that readers see: pixels alone, upright and square."""
 
-import gzip
 import io
-import math
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -15,12 +12,15 @@ import PIL.Image
 import PIL.ImageOps
 import xxhash
 
-from petveil.errors import PetveilError
+from petveil.errors import PetveilError, ScanError
 from petveil.readers.rating.study import Image, Study, resolve
+from petveil.storage.cohort.scans import parts_of
+from petveil.storage.formats import FORMATS, format_of, open_image
 
 LONGEST_SIDE = 2048
 LARGEST_VOLUME = 4 << 30
 PLANES = ("sagittal", "coronal", "axial")  # across the R, A and S axes
+UNKNOWN_FILE = f"not a {', '.join(one.name for one in FORMATS)}, PNG or JPEG file"
 Region = tuple[float, float, float, float]
 
 
@@ -51,21 +51,22 @@ class Painter:
         self._read_volume = lru_cache(maxsize=2)(_read_volume)
 
     def stamp(self, image: Image) -> str:
-        """Changes whenever the picture may have changed, and costs no read."""
-        files = [self._attempt(image, self._file(path).stat) for path in (image.path, image.mask) if path]
+        """Changes whenever the picture may have changed, and reads no voxel."""
+        named = [self._file(path) for path in (image.path, image.mask) if path]
+        files = self._attempt(image, lambda: [part.stat() for path in named for part in _parts(path)])
         facts = [(file.st_size, file.st_mtime_ns, file.st_ctime_ns, file.st_ino) for file in files]
         study = self._study
         return xxhash.xxh3_128_hexdigest(repr((image, facts, study.window, study.level, study.crop_mm)).encode())
 
     def draw(self, image: Image) -> Picture:
-        is_nifti = image.path.lower().endswith((".nii", ".nii.gz"))
-        return self._attempt(image, lambda: self._draw_slice(image) if is_nifti else self._draw_photo(image))
+        draw = self._draw_slice if format_of(image.path) else self._draw_photo
+        return self._attempt(image, lambda: draw(image))
 
     def _attempt(self, image: Image, work: Callable[[], Any]) -> Any:
         try:
             return work()
-        except (OSError, ValueError, EOFError, SyntaxError, zlib.error, PIL.Image.DecompressionBombError) as error:
-            cause = "not a NIfTI, PNG or JPEG file" if isinstance(error, PIL.UnidentifiedImageError) else error
+        except (OSError, ValueError, EOFError, SyntaxError, ScanError, PIL.Image.DecompressionBombError) as error:
+            cause = UNKNOWN_FILE if isinstance(error, PIL.UnidentifiedImageError) else error
             raise PetveilError(f"{self._study_file}: image {image.id!r} ({image.path}): {cause}") from error
 
     def _file(self, path: str) -> Path:
@@ -173,41 +174,32 @@ class _Volume:
         return stored if (self.slope, self.offset) == (1, 0) else np.rint(stored * self.slope + self.offset)
 
 
-def _read_volume(path: Path, frame: int | None) -> _Volume:
-    import nibabel
+def _parts(path: Path) -> tuple[Path, ...]:
+    """A data file must lie in its header's folder, or below it."""
+    path.stat()
+    return tuple(path.parent / part for part in parts_of(path)) if format_of(path.name) else (path,)
 
-    from petveil.storage.formats.nifti import MILLIMETRES
+
+def _read_volume(path: Path, frame: int | None) -> _Volume:
+    from nibabel.orientations import io_orientation
 
     try:
-        file = nibabel.load(path)
-    except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
-        raise ValueError(f"{path.name} is not a NIfTI file, or its header is damaged") from error
-    if not isinstance(file, nibabel.Nifti1Image) or file.get_data_dtype().kind not in "iuf":
-        raise ValueError(f"{path.name} is not a volume of real numbers")
-    if np.prod(file.shape, dtype=float) * file.get_data_dtype().itemsize > LARGEST_VOLUME:
-        raise ValueError(f"{path.name} holds more than the limit of {LARGEST_VOLUME >> 30} GiB")
-    turn = nibabel.io_orientation(np.nan_to_num(file.affine))
-    if np.isnan(turn).any() or not np.isfinite(file.affine).all():
-        raise ValueError(f"{path.name} has no usable orientation")
-    stored = _inflate(path, file.dataobj) if path.suffix.lower() == ".gz" else file.dataobj.get_unscaled()
-    stored = stored.reshape((*(*file.shape, 1, 1)[:3], -1), order="F")
-    if (frame is None and stored.shape[3] > 1) or (frame or 0) >= stored.shape[3]:
-        raise ValueError(f"{path.name} needs a frame from 0 to {stored.shape[3] - 1}")
-    affine = file.affine.copy()
-    affine[:3] *= MILLIMETRES.get(int(file.header["xyzt_units"]) & 7, 1)
-    return _Volume(stored[..., frame or 0], file.dataobj.slope, file.dataobj.inter, affine, turn.astype(int))
-
-
-def _inflate(path: Path, voxels: Any) -> np.ndarray:
-    """Piece by piece, since one read of it all would hold the voxels twice."""
-    content = np.empty(math.prod(voxels.shape) * voxels.dtype.itemsize, np.uint8)
-    with gzip.open(path) as stream:
-        stream.seek(voxels.offset)
-        for piece in np.array_split(content, 1 + (len(content) >> 24)):
-            if stream.readinto(piece.data) < len(piece):
-                raise EOFError(f"{path.name} is cut off before its last voxel")
-        stream.read(1)  # gzip checks its checksum only on reaching the end
-    return content.view(voxels.dtype)
+        with open_image(_parts(path), as_scan=False) as file:
+            layout = file.layout
+            if layout.size > LARGEST_VOLUME:
+                raise ValueError(f"{path.name} holds more than the limit of {LARGEST_VOLUME >> 30} GiB")
+            turn = io_orientation(np.nan_to_num(layout.affine))
+            if np.isnan(turn).any() or not np.isfinite(layout.affine).all():
+                raise ValueError(f"{path.name} has no usable orientation")
+            if (frame is None and layout.frames > 1) or (frame or 0) >= layout.frames:
+                raise ValueError(f"{path.name} needs a frame from 0 to {layout.frames - 1}")
+            stored = np.empty(layout.lattice.shape, layout.dtype)
+            for number, start, slab in file.slabs():
+                if number == (frame or 0):
+                    stored[start : start + len(slab)] = slab
+    except ScanError as error:
+        raise ValueError(f"{path.name}: {error}") from error
+    return _Volume(stored.T, layout.slope, layout.intercept, layout.affine, turn.astype(int))
 
 
 def _mark(shape: tuple[int, ...], corners: tuple[int, int, int, int]) -> np.ndarray:

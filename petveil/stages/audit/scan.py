@@ -22,7 +22,7 @@ from petveil.stages.audit.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_den
 from petveil.storage.cohort.scans import ScanFile, beside
 from petveil.storage.digests import content_digest
 from petveil.storage.files import Location
-from petveil.storage.formats.nifti import open_nifti
+from petveil.storage.formats import open_image
 from petveil.storage.release.companions.sidecars import hidden_keys
 from petveil.storage.store.groups import Group, Receipt, Store, key_of
 from petveil.storage.store.heads import HeadFacts
@@ -93,14 +93,14 @@ def ingest(
     also: Callable[[int, int, np.ndarray], None] | None = None,
     is_temporary: bool = False,
 ) -> tuple[Receipt, Preview]:
-    """Read a file once, into the store. `also` is shown each slab's frame, first slice and real values."""
-    with open_nifti(parts) as stream:
+    """Read a scan's files once, into the store. `also` is shown each slab's frame, first slice and real values."""
+    with open_image(parts) as stream:
         volume = Volume(group, stream.layout)
         preview = Preview(stream.layout.lattice, stream.layout.frames)
 
         def previewed() -> Iterator[tuple[int, int, np.ndarray]]:
             for frame, start, values in stream.slabs():
-                real = stream.layout.real(values)
+                real = stream.layout.real(values, (frame, start))
                 preview.add(start, real)
                 if also:
                     also(frame, start, real)

@@ -11,8 +11,10 @@ from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.plan import StudyPlan, plan_study
 from petveil.stages.deface.stored_release import stored_release
+from petveil.stages.deface.writing import SourceFiles
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location
+from petveil.storage.formats import own_files
 from petveil.storage.page_cache import evict
 from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.store.groups import remove_folder
@@ -33,7 +35,7 @@ def deface_study(
             plan = plan or plan_study(output.store, job, originals, settings)
             release = _treat(FileWriter(output, cohort, job, original, settings), plan)
         elif release.path and not output.is_waiting(release):
-            release = replace(release, stamp=output.stamps([release.path]).get(release.path))
+            release = replace(release, stamp=release.stamp_among(output.stamps(release.files)))
         group = output.store.root / "defaced" / original.result.scan.id
         group.write(job.key, release.facts(), files=group.holdings(*release.keys))
         releases.append(release)
@@ -43,8 +45,9 @@ def deface_study(
 def _is_in_place(output: OutputFolder, release: Release) -> bool:
     if release.path is None or output.is_waiting(release):
         return True
-    stamp = output.stamps([release.path]).get(release.path)
-    return stamp is not None and (stamp == release.stamp or sha256_of(output.cohort / release.path) == release.sha256)
+    if (stamp := release.stamp_among(output.stamps(release.files))) is None:
+        return False
+    return stamp == release.stamp or all(sha256_of(output.cohort / path) == sha for path, sha in release.files.items())
 
 
 def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
@@ -52,14 +55,15 @@ def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
     path = writer.job.paths[scan.id]
     (output.store.root / "defaced" / scan.id).remove()
     folder = output.staging / secrets.token_hex(8)
-    staged = tuple(folder / part.rpartition("/")[2] for part in scan.parts)
+    paths = SourceFiles(writer.cohort, writer.original).released_as(path)
+    staged = {one: folder / one.rpartition("/")[2] for one in paths}
     try:
-        release = writer.write(staged, plan)
+        release = writer.write(tuple(staged.values()), plan)
         if release.outcome != Outcome.WITHHELD:
-            own = staged[scan.parts.index(scan.path)]
-            release = replace(release, path=path, sha256=sha256_of(own))
-            evict(own)
-            output.wait(own, release)
+            release = replace(release, path=path, files={p: sha256_of(staged[p]) for p in own_files(paths, path)})
+            for one in release.files:
+                evict(staged[one])
+            output.wait(staged, release)
     finally:
         remove_folder(folder)
     return replace(release, frames=plan.frames, computed=True)

@@ -14,9 +14,9 @@ from petveil.pipeline.defacing.region import KEEP
 from petveil.stages.deface.original import Original
 from petveil.storage.cohort.scans import beside
 from petveil.storage.digests import content_digest
-from petveil.storage.files import Location, replacing
-from petveil.storage.formats.nifti import open_nifti
-from petveil.storage.formats.nifti_writer import write_clean
+from petveil.storage.files import Location
+from petveil.storage.formats import names_like, open_image, own_files, write_like
+from petveil.storage.formats.nifti import write_mask
 
 #: Takes a slab's frame, first slice and stored values, and gives the values to write.
 Change = Callable[[int, int, np.ndarray], np.ndarray]
@@ -31,18 +31,22 @@ class SourceFiles:
 
     def unchanged_sha256(self) -> dict[str, str]:
         """By path. Raises if the files are no longer those that were audited."""
-        hashes = {path: hashlib.sha256() for path in [self.original.result.scan.path]}
+        scan = self.original.result.scan
+        hashes = {path: hashlib.sha256() for path in own_files(scan.parts, scan.path)}
         also = {beside(self.cohort, path): one for path, one in hashes.items()}
         if content_digest(self._parts, also=also) != self.original.stored.facts["digest"]:
             raise ScanError("it changed after it was audited; run the same command again")
         return {path: one.hexdigest() for path, one in hashes.items()}
 
+    def released_as(self, path: str) -> tuple[str, ...]:
+        """The paths of the files to write, for the scan to be released as `path`."""
+        with open_image(self._parts) as source:
+            return names_like(source, path)
+
     def write(self, staged: tuple[Location, ...], change: Change) -> None:
         """The voxels come from the store, which is quicker than inflating them again."""
-        with open_nifti(self._parts) as source:
-            for target in staged:
-                with replacing(target, private=False) as file:
-                    write_clean(file, source.header, starmap(change, self.original.volume.slabs()), name=target.name)
+        with open_image(self._parts) as source:
+            write_like(source, staged, starmap(change, self.original.volume.slabs()))
         self.original.volume.evict()
 
     def copy(self, staged: tuple[Location, ...]) -> None:
@@ -54,14 +58,14 @@ class SourceFiles:
             return stored
 
         self.write(staged, unchanged)
-        with open_nifti(staged) as copy:
+        with open_image(staged) as copy:
             for _, _, stored in copy.slabs():
                 read.update(stored.data)
         if copy.hidden or read.digest() != written.digest():
             raise OSError("the copy did not read back as it was written")
 
     def write_mask(self, target: Location, patches: Sequence[Patch]) -> None:
-        """All that was replaced in any frame."""
+        """All that was replaced in any frame. These private masks are NIfTI, whatever the scan is."""
         (depth, *plane), step = self.original.lattice.shape, self.original.volume.layout.slab_depth
 
         def slabs() -> Iterator[np.ndarray]:
@@ -72,12 +76,8 @@ class SourceFiles:
                     slab[box] |= painted != KEEP
                 yield slab
 
-        with open_nifti(self._parts) as source, replacing(target) as file:
-            header = source.header.copy()
-            header.set_data_dtype(np.uint8)
-            header.set_slope_inter(1, 0)
-            header["dim"][0], header["intent_code"] = 3, 0
-            write_clean(file, header, slabs(), name=target.name)
+        with open_image(self._parts) as source:
+            write_mask(source, target, slabs())
 
     @property
     def _parts(self) -> tuple[Location, ...]:

@@ -10,6 +10,7 @@ from petveil.stages.release.withdrawn import some_of, withdrawn_among
 from petveil.storage.cohort.scans import Cohort, ScanFile, beside
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location, StopError
+from petveil.storage.formats import own_files
 from petveil.storage.release.companions.credits import check_description, is_description
 from petveil.storage.release.folder import Release
 from petveil.storage.release.key import check_key
@@ -145,6 +146,8 @@ def _is_another_scan(root: Location, scan: ScanFile, entry: Registered) -> bool:
     if scan.unreadable or scan.stamp == entry.scan.stamp:
         return False
     try:
-        return sha256_of(beside(root, scan.path)) != entry.release.inputs[scan.path]
+        return {
+            path: sha256_of(beside(root, path)) for path in own_files(scan.parts, scan.path)
+        } != entry.release.inputs
     except PermissionError, FileNotFoundError:  # the audit gives the cause, and the release stays
         return False

@@ -104,7 +104,7 @@ def _ever_released(register: Register) -> list[dict[str, str]]:
 
 def _withdraw_released(output: OutputFolder, before: Register, alias: str, sources: set[str], ids: set[str]) -> int:
     output.discard(ids)
-    own = {before.scans[scan_id].path for scan_id in ids & before.scans.keys()}
+    own = {path for scan_id in ids & before.scans.keys() for path in before.scans[scan_id].release.files}
     own_masks = {*map(mask_name, sources), *(path for path, whose in output.claimed("masks").items() if whose == alias)}
     was_claimed = alias in output.claimed("scans").values()
     if not (own or was_claimed or sources & before.first_names.keys() or own_masks & output.claimed("masks").keys()):

@@ -39,7 +39,7 @@ def next_register(
     def entry_of(release: Release) -> Registered | None:
         scan_id = release.original.scan.id
         old = before.scans.get(scan_id)
-        if scan_id in held and not (old and old.release.sha256 == release.sha256):
+        if scan_id in held and not (old and old.release.files == release.files):
             return None
         digest = old.digest if old and old.release.inputs == release.inputs else None
         mask = masks[scan_id] if release.outcome == Outcome.DEFACED else None
@@ -82,7 +82,7 @@ def publish_release(
     shared, files = after.shared_scans(), after.shared_companions()
     earlier = [(entry, output.store.alias(entry.scan.patient)) for entry in before.scans.values()]
     output.claim(  # the store, where claims are noted, may have been deleted since
-        scans={entry.path: alias for entry, alias in earlier},
+        scans={path: alias for entry, alias in earlier for path in entry.release.files},
         masks={entry.mask: alias for entry, alias in earlier if entry.mask},
         companions=before.shared_companions(),
     )
@@ -95,9 +95,10 @@ def publish_release(
     write_register(output.out, output.store, replace(after, superseded=superseded))
     for path in edited:
         output.set_aside(path)
+    scans = {path: digest for entry in shared for path, digest in entry.release.files.items()}
     stamps = output.publish(entry.release for entry in shared)
     masks = [*(entry.mask for entry in after.scans.values() if entry.mask), *waiting_masks]
-    set_aside += len(edited) + output.settle([entry.path for entry in shared], masks, files)
+    set_aside += len(edited) + output.settle(scans, masks, files)
     stamped = {
         scan_id: replace(entry, release=replace(entry.release, stamp=stamps[scan_id]))
         for scan_id, entry in after.scans.items()
@@ -107,7 +108,7 @@ def publish_release(
     if settings is not None:
         manifest.write_manifest(
             output.out,
-            files={e.path: str(e.release.sha256) for e in shared} | {path: _digest(c) for path, c in files.items()},
+            files=scans | {path: _digest(c) for path, c in files.items()},
             inputs={path: digest for entry in shared for path, digest in entry.release.inputs.items()},
             settings=settings,
             held_back=held_back,

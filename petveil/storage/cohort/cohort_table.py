@@ -12,7 +12,7 @@ from petveil.storage.cohort.layouts.base import Place
 from petveil.storage.cohort.layouts.filed_apart import OUTLINES
 from petveil.storage.cohort.words import claim_of, split_structure
 from petveil.storage.files import Location, locate
-from petveil.storage.formats.file_kinds import NIFTI
+from petveil.storage.formats import format_of
 from petveil.storage.tables import NO_NAME, ROUNDED, NoHeaderError, Table, read_table, tidy_name
 from petveil.terms import Modality
 
@@ -80,13 +80,11 @@ def _wide_columns(columns: list[str]) -> dict[int, Modality]:
 
 
 def _other_image_columns(read: Table) -> dict[int, Modality]:
-    """A longer title, such as `lesion_mask`, `tumor` or `ct_resampled`, counts if its column names NIfTI files."""
+    """A longer title, such as `lesion_mask`, `tumor` or `ct_resampled`, counts if its column names scans."""
     titles = [re.sub("_(path|file|filename)$", "", column) for column in read.columns]
     claims = [claim_of(t) or (Modality.LABEL if split_structure(t)[1] or OUTLINES.search(t) else None) for t in titles]
     return {
-        at: claim
-        for at, claim in enumerate(claims)
-        if claim and any(cells[at].lower().endswith(NIFTI) for _, cells in read.rows)
+        at: claim for at, claim in enumerate(claims) if claim and any(format_of(cells[at]) for _, cells in read.rows)
     }
 
 

@@ -1,4 +1,4 @@
-"""Find a cohort's scans, whatever its layout, without opening them."""
+"""Find a cohort's scans, whatever its layout and formats, without reading their voxels."""
 
 import hashlib
 import json
@@ -8,17 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from petveil.errors import PetveilError
+from petveil.errors import PetveilError, ScanError
 from petveil.storage.cohort import cohort_table
 from petveil.storage.cohort.layouts import place_files
 from petveil.storage.cohort.layouts.base import Place, Source
 from petveil.storage.cohort.layouts.grouping import DCM2NIIX
 from petveil.storage.cohort.words import claim_of, read_name
 from petveil.storage.files import Location
-from petveil.storage.formats import file_kinds
-from petveil.storage.formats.file_kinds import DICOM, HEADER, IMAGE, NIFTI, split_ending, stem_of
+from petveil.storage.formats import FORMATS, file_kinds, format_of
+from petveil.storage.formats.file_kinds import DICOM, split_ending, stem_of
+from petveil.storage.formats.recognition import Found
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, is_folder, list_files, look_up
 from petveil.storage.tables import NoHeaderError
 from petveil.terms import Modality
@@ -31,7 +32,7 @@ MISSING = Entry("", 0, "the manifest names it, but there is no such file")
 class ScanFile:
     """A file that may hold an image. Paths are POSIX paths from the cohort's root.
 
-    `parts` are the files to read: this one, or the header and image of its pair. `study` is unique within a patient,
+    `parts` are the files to read: this one, or a header and its data. `study` is unique within a patient,
     and empty where nothing names it. `claimed` is the modality by name, manifest, sidecar or dataset.json. `stamp`
     changes when a part or the sidecar does, and `modified` is when that last happened. A file that `is_of_case`
     is an nnU-Net channel or label, and of no use without the rest of its study. `structures` are the names
@@ -69,11 +70,6 @@ class Cohort:
     @property
     def patients(self) -> set[str]:
         return {scan.patient for scan in self.scans} - {""}
-
-
-class _Image(NamedTuple):
-    parts: tuple[str, ...]
-    unreadable: str | None = None
 
 
 def id_of(path: str) -> str:
@@ -114,8 +110,8 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
         found = f"none of the {len(listed)} files that it names is there" if listed else "it holds no image file"
         found += f" that can be opened ({': '.join(map(str, min(faults.items())))})" if faults and not listed else ""
         raise PetveilError(f"{where}: {found}; if the scans lie on a mounted drive, check that it is mounted")
-    for path in listed.keys() - images.keys():
-        images[path] = _Image((path,), file_kinds.UNKNOWN if path in entries else MISSING.fault)
+    for path in listed.keys() - {part for image in images.values() for part in image.parts}:
+        images[path] = Found((path,), file_kinds.UNKNOWN if path in entries else MISSING.fault)
 
     places = _place(root, images, listed)
     layouts = Counter(place.layout for path, place in places.items() if not images[path].unreadable)
@@ -123,6 +119,14 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
     others = sorted(set(others) - images.keys())
     guessed = layout != "file" and any(place.guessed and not images[path].unreadable for path, place in places.items())
     return Cohort(root, layout, _scan_files(root, images, places, entries, others), others, guessed)
+
+
+def parts_of(file: Location) -> tuple[str, ...]:
+    """The files that hold one scan, as paths from its folder."""
+    found = _sort_files(file.parent, _with_relatives(file.parent, [file.name]))[0][file.name]
+    if found.unreadable:
+        raise ScanError(found.unreadable)
+    return found.parts
 
 
 def without_patients(cohort: Cohort, is_gone: Callable[[str], bool]) -> Cohort:
@@ -168,65 +172,49 @@ def _own_manifest(root: Location, entries: dict[str, Entry]) -> dict[str, Place]
 
 
 def _with_relatives(root: Location, paths: list[str]) -> dict[str, Entry]:
-    """The named files, their sidecars and the other halves of their pairs."""
-    wanted = dict.fromkeys(paths)
-    for stem, ending in map(split_ending, paths):
-        halves = IMAGE if ending.lower() in HEADER else HEADER if ending.lower() in IMAGE else ()
-        wanted[f"{stem}.json"] = None
-        wanted |= dict.fromkeys(stem + (half.upper() if ending.isupper() else half) for half in halves)
-    return look_up(root, wanted)
+    """The named files, their sidecars, and the other files that hold their scans."""
+    entries = look_up(root, dict.fromkeys([*paths, *(f"{split_ending(path)[0]}.json" for path in paths)]))
+    readable = [path for path in paths if path in entries and not entries[path].fault]
+    return entries | look_up(root, {path for one in FORMATS for path in one.relatives(root, readable)})
 
 
-def _sort_files(root: Location, entries: dict[str, Entry]) -> tuple[dict[str, _Image], list[str]]:
-    images, others = {}, []
-    halves, nameless = defaultdict(list), defaultdict(list)
+def _sort_files(root: Location, entries: dict[str, Entry]) -> tuple[dict[str, Found], list[str]]:
+    images = {path: found for one in FORMATS for path, found in one.recognise(root, entries).items()}
+    taken = {part for found in images.values() for part in found.parts}
+    others, nameless = [], defaultdict(list)
     for path, entry in entries.items():
+        if path in taken:
+            continue
         folder, _, name = path.rpartition("/")
         ending = split_ending(name)[1].lower()
-        if ending in NIFTI:
-            images[path] = _Image((path,), entry.fault)
-        elif file_kinds.holds_no_image(name):
+        if file_kinds.holds_no_image(name):
             others.append(path)
         elif entry.fault or (cause := file_kinds.why_unreadable(ending)):
-            images[path] = _Image((path,), entry.fault or cause)
-        elif ending in HEADER + IMAGE:
-            halves[path[: -len(ending)]].append((ending, path))
+            images[path] = Found((path,), entry.fault or cause)
         elif ending in DICOM or not ending:
             nameless[folder].append(path)
         else:
-            images[path] = _Image((path,), file_kinds.UNKNOWN)
-    for files in halves.values():
-        images |= _pair(dict(files), [path for _, path in files])
+            images[path] = Found((path,), file_kinds.UNKNOWN)
     for folder, paths in nameless.items():
         images |= _series(root, folder, sorted(paths))
     return images, others
 
 
-def _pair(by_ending: dict[str, str], paths: list[str]) -> dict[str, _Image]:
-    images: dict[str, _Image] = {}
-    for header, image in [*zip(HEADER, IMAGE, strict=True), *zip(HEADER, IMAGE[::-1], strict=True)]:
-        if header in by_ending and image in by_ending:
-            parts = by_ending.pop(header), by_ending.pop(image)
-            images |= dict.fromkeys(parts, _Image(parts))
-    alone = "it is half of a .hdr and .img pair; put the other half beside it"
-    return {path: images.get(path) or _Image((path,), alone) for path in paths}
-
-
-def _series(root: Location, folder: str, paths: list[str]) -> dict[str, _Image]:
+def _series(root: Location, folder: str, paths: list[str]) -> dict[str, Found]:
     """A folder's DICOM files are one row. Files without an ending are judged by the first, middle and last."""
     bare = [path for path in paths if not split_ending(path)[1]]
     probes = {bare[0], bare[len(bare) // 2], bare[-1]} if bare else set()
     is_dicom = {path: file_kinds.starts_like_dicom(root / path) for path in probes}
     unknown = {path for path in bare if not is_dicom.get(path, any(is_dicom.values()))}
-    images = {path: _Image((path,), file_kinds.UNKNOWN) for path in unknown}
+    images = {path: Found((path,), file_kinds.UNKNOWN) for path in unknown}
     if slices := tuple(path for path in paths if path not in unknown):
         what = "a DICOM file" if len(slices) == 1 else f"a folder of {len(slices):,} DICOM files"
         path = slices[0] if len(slices) == 1 else folder or "."
-        images[path] = _Image((path,), f"it is {what}; {file_kinds.CONVERT_DICOM}")
+        images[path] = Found((path,), f"it is {what}; {file_kinds.CONVERT_DICOM}")
     return images
 
 
-def _place(root: Location, images: dict[str, _Image], listed: dict[str, Place]) -> dict[str, Place]:
+def _place(root: Location, images: dict[str, Found], listed: dict[str, Place]) -> dict[str, Place]:
     places = {}
     for path, image in images.items():
         if place := next((listed[part] for part in (path, *image.parts) if part in listed), None):
@@ -255,7 +243,7 @@ def beside(root: Location, path: str) -> Location:
 
 
 def _scan_files(
-    root: Location, images: dict[str, _Image], places: dict[str, Place], entries: dict[str, Entry], others: list[str]
+    root: Location, images: dict[str, Found], places: dict[str, Place], entries: dict[str, Entry], others: list[str]
 ) -> list[ScanFile]:
     by_stem = {path[:-5]: path for path in others if path[-5:].lower() == ".json"}
     sidecars = {path: by_stem.get(split_ending(path)[0]) for path in images} if by_stem else {}
@@ -284,7 +272,7 @@ def _scan_files(
                 modified=max([entry.modified for entry in found]),
                 unreadable=unreadable,
                 sidecar=sidecar,
-                is_of_case=place.layout == "nnU-Net" and path.lower().endswith(NIFTI),
+                is_of_case=place.layout == "nnU-Net" and bool(format_of(path)),
                 structures=place.structures,
             )
         )

@@ -1,28 +1,25 @@
-"""Tell from its name whether a file is NIfTI, holds no image, or may hold one that petveil cannot read."""
+"""Tell from its name whether a file holds no image, or may hold one that petveil cannot read."""
 
 import re
 from functools import lru_cache
 
 from petveil.storage.files import Location
 
-NIFTI = (".nii", ".nii.gz")
-HEADER = (".hdr", ".hdr.gz")
-IMAGE = (".img", ".img.gz")
 DICOM = (".dcm", ".dicom", ".ima", ".dic", ".dcm.gz")
 TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
 CONVERT_DICOM = "convert it to NIfTI with dcm2niix"
 UNKNOWN = "petveil does not know this kind of file, which may hold an image; convert it to NIfTI or move it out"
 
 _CAUSES = {
-    "nrrd nhdr mha mhd zraw gipl vtk vti": "an ITK or VTK image; convert it to NIfTI with SimpleITK or 3D Slicer",
-    "mgz mgh": "a FreeSurfer image; convert it to NIfTI with nib-convert or mri_convert",
+    "gipl vtk vti": "an ITK or VTK image; convert it to NIfTI with SimpleITK or 3D Slicer",
+    "raw zraw": "a data file that no header names; put its .nhdr or .mhd header beside it",
     "mnc mnc2": "a MINC image; convert it to NIfTI with nib-convert or mnc2nii",
     "v ecat": "an ECAT image; convert it to NIfTI with dcm2niix or ecatpet2bids",
     "par rec": "a Philips PAR/REC image; convert it to NIfTI with dcm2niix or parrec2nii",
     "brik head": "an AFNI image; convert it to NIfTI with 3dAFNItoNIFTI",
     "mif mih": "an MRtrix image; convert it to NIfTI with mrconvert",
     "hv h33 i33": "an Interfile image; convert it to NIfTI with medcon",
-    "npy npz h5 hdf5 hdf mat nc raw bin dat pt pth pkl pickle b2nd": "an array file; save its volume as NIfTI",
+    "npy npz h5 hdf5 hdf mat nc bin dat pt pth pkl pickle b2nd": "an array file; save its volume as NIfTI",
     "png jpg jpeg gif bmp tif tiff webp heic jp2 svg ppm pgm": "a picture, which may show a face; look at it yourself",
     "mp4 avi mov mkv webm mpg": "a film, which may show a face; look at it yourself",
     "pdf doc docx ppt pptx odt odp rtf html htm ipynb": "a document, which may show a face; look at it yourself",
@@ -63,7 +60,7 @@ def is_stray(cause: str | None) -> bool:
 
 
 def why_unreadable(ending: str) -> str | None:
-    """The cause and the way out, for a lower-case ending of a format that is known and is not NIfTI."""
+    """The cause and the way out, for a lower-case ending of a format that is known and is not read."""
     return CAUSES.get(ending.removesuffix(".gz"))
 
 

@@ -1,7 +1,7 @@
-"""The folder to share. A file waits outside until the whole proof holds, and enters by one atomic move."""
+"""The folder to share. Each file waits outside until the whole proof holds, and enters by one atomic move."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,11 @@ LESION_COLUMNS = (
 
 @dataclass(frozen=True)
 class Release:
-    """What became of one file. `public_reason` holds no path. `keys` are those of the second audit's results."""
+    """What became of one scan. `public_reason` holds no path. `keys` are those of the second audit's results.
+
+    `files` has the SHA-256 of each released file, by its path; `path` is the one of them that names the scan.
+    `inputs` has the same for the source's files. `stamp` changes when a released file does.
+    """
 
     original: ScanResult
     outcome: Outcome
@@ -36,7 +40,7 @@ class Release:
     public_reason: str = ""
     verdict_after: Verdict | None = None
     path: str | None = None
-    sha256: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
     stamp: str | None = None
     inputs: dict[str, str] = field(default_factory=dict)
     voxels_changed: int = 0
@@ -53,6 +57,18 @@ class Release:
         vars(self).update(
             outcome=Outcome(self.outcome), verdict_after=self.verdict_after and Verdict(self.verdict_after)
         )
+
+    @classmethod
+    def read(cls, original: ScanResult, facts: Mapping[str, Any]) -> Release:
+        """From stored facts. Release 0.2.0 noted one `sha256`, and some facts that are of no use now."""
+        known = {one.name: facts[one.name] for one in fields(cls) if one.name in facts}
+        if facts.get("sha256") and facts.get("path"):
+            known["files"] = {facts["path"]: facts["sha256"]}
+        return cls(original, **known)
+
+    def stamp_among(self, stamps: Mapping[str, str]) -> str | None:
+        """None unless each of its files has a stamp."""
+        return "|".join(stamps[p] for p in self.files) if self.files and all(p in stamps for p in self.files) else None
 
     @classmethod
     def withheld(cls, original: ScanResult, reason: str, public_reason: str | None = None) -> Release:
@@ -145,36 +161,40 @@ class OutputFolder:
         _move(self.cohort / path, target, private=True)
 
     def set_aside_earlier(self, release: Release) -> bool:
-        """Keep a released file that no run could write again. False if it is not in the cohort."""
-        if not release.path or not (self.cohort / release.path).exists():
-            return False
-        self.set_aside(release.path, f"{EARLIER}/{release.original.scan.id}")
-        return True
+        """Keep a released scan that no run could write again. False if it is not in the cohort."""
+        present = self.stamps(release.files)
+        for path in present:
+            self.set_aside(path, f"{EARLIER}/{release.original.scan.id}")
+        return bool(present)
 
-    def wait(self, staged: Location, release: Release) -> None:
-        _move(staged, self.waiting / _waiting_name(release), private=True)
+    def wait(self, staged: Mapping[str, Location], release: Release) -> None:
+        """`staged` are by their released paths."""
+        for name, path in _waiting_names(release).items():
+            _move(staged[path], self.waiting / name, private=True)
 
     def is_waiting(self, release: Release) -> bool:
-        return (self.waiting / _waiting_name(release)).exists()
+        return bool(release.files) and all((self.waiting / name).exists() for name in _waiting_names(release))
 
     def take_back(self, release: Release) -> None:
-        if release.path and (self.cohort / release.path).exists() and not self.is_waiting(release):
-            self.wait(self.cohort / release.path, release)
+        for name, path in _waiting_names(release).items():
+            if (self.cohort / path).exists() and not (self.waiting / name).exists():
+                _move(self.cohort / path, self.waiting / name, private=True)
 
     def keep_waiting(self, releases: Iterable[Release]) -> None:
-        if names := set(map(_waiting_name, releases)):
+        if names := {name for release in releases for name in _waiting_names(release)}:
             for name in set(Group(self.waiting).children()) - names:
                 (self.waiting / name).unlink(missing_ok=True)
         else:
             remove_folder(self.waiting)
 
-    def publish(self, releases: Iterable[Release]) -> dict[str, str]:
-        """Move in those that wait, and give their new stamps by scan id."""
+    def publish(self, releases: Iterable[Release]) -> dict[str, str | None]:
+        """Move in the files that wait, and give their scans' new stamps by id."""
         waiting = set(Group(self.waiting).children())
-        moving = [release for release in releases if _waiting_name(release) in waiting]
-        self.store.each(lambda r: _move(self.waiting / _waiting_name(r), self.cohort / r.path, private=False), moving)
-        stamps = self.stamps(str(release.path) for release in moving)
-        return {release.original.scan.id: stamps[str(release.path)] for release in moving}
+        moving = [release for release in releases if not waiting.isdisjoint(_waiting_names(release))]
+        moves = [move for release in moving for move in _waiting_names(release).items() if move[0] in waiting]
+        self.store.each(lambda move: _move(self.waiting / move[0], self.cohort / move[1], private=False), moves)
+        stamps = self.stamps(path for release in moving for path in release.files)
+        return {release.original.scan.id: release.stamp_among(stamps) for release in moving}
 
     def discard(self, scan_ids: Collection[str]) -> None:
         """Remove these scans' files that wait or were set aside."""
@@ -210,8 +230,9 @@ def _prune(folder: Location, kept: set[str], *, removable: set[str]) -> list[str
     return strangers
 
 
-def _waiting_name(release: Release) -> str:
-    return f"{release.original.scan.id}-{release.sha256}"
+def _waiting_names(release: Release) -> dict[str, str]:
+    """Its files' released paths, by the names under which they wait."""
+    return {f"{release.original.scan.id}-{sha256}": path for path, sha256 in release.files.items()}
 
 
 def _move(source: Location, target: Location, *, private: bool) -> None:

@@ -10,7 +10,8 @@ from petveil.storage.cohort.layouts.nnunet import nnunet_path
 from petveil.storage.cohort.scans import Cohort
 from petveil.storage.cohort.words import tokens_of
 from petveil.storage.digests import keyed_digest
-from petveil.storage.formats.file_kinds import HEADER, IMAGE, NIFTI, split_ending
+from petveil.storage.formats import format_of, own_files
+from petveil.storage.formats.file_kinds import split_ending
 from petveil.storage.release.earlier_names import NOTHING_EARLIER, Earlier, lasting_names
 from petveil.terms import Modality
 
@@ -20,6 +21,7 @@ def released_paths(cohort: Cohort, key: bytes | None, earlier: Earlier = NOTHING
     owned = {} if key is None else owners(cohort, key, earlier)
     released = {}
     sources: dict[str, str] = {}
+    headers: dict[str, str] = {}
     # Names are given to stems, so a pair's halves and their sidecar stay together.
     for scan in sorted(cohort.scans, key=lambda scan: (bool(scan.unreadable), scan.path not in earlier, scan.path)):
         is_listed = cohort.layout == "manifest"
@@ -29,8 +31,13 @@ def released_paths(cohort: Cohort, key: bytes | None, earlier: Earlier = NOTHING
             stem = _inside(source)
         else:
             stem = (layouts.LOOSE if is_listed else layouts.layout_of(source)).released(source, owned[scan.id])
-            if ending.lower() not in NIFTI + HEADER + IMAGE:
+            if found := format_of(path):
+                ending = found.ending_of(path)  # 3D Slicer knows a segmentation by all of `.seg.nrrd`
+            else:
                 source, ending = path, ""
+        # A data file takes its header's name, so `ct.nhdr` and `ct.mhd` cannot both keep theirs.
+        if len(own_files(scan.parts, scan.path)) > 1 and headers.setdefault(source, path) != path:
+            source = path
         if sources.setdefault(stem, source) != source:
             stem += f"_part{keyed_digest(key or b'', 'twin', source)[:8]}"
         released[scan.id] = stem + ending

@@ -103,7 +103,7 @@ def registered(*, scan: dict[str, Any], result: dict[str, Any], release: dict[st
     """From the stored form."""
     unread: dict[str, Any] = {"parts": (scan["path"],), "modified": 0, "unreadable": None, "sidecar": None}
     original = ScanResult(ScanFile(**unread | scan), **_known(ScanResult, result))
-    return Registered(Release(original, **_known(Release, release)), **rest)
+    return Registered(Release.read(original, release), **rest)
 
 
 def _stored(entry: Registered) -> dict[str, Any]:

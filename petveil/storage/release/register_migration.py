@@ -86,7 +86,7 @@ def _entries(output: OutputFolder, present: set[str], listed: dict[str, Any]) ->
                 "reason": "it passed in an earlier run",
                 "verdict_after": "head" if mask else "no_head",
                 "path": path,
-                "sha256": listed["files"].get(path) or sha256_of(output.cohort / path),
+                "files": {path: listed["files"].get(path) or sha256_of(output.cohort / path)},
                 "inputs": {source: listed["inputs"][source]},
             }
         if release.get("path") not in present:

@@ -12,7 +12,7 @@ import numpy as np
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Box, Lattice
 from petveil.storage.files import read_range, replacing, write_file
-from petveil.storage.formats.nifti import Layout, even_step
+from petveil.storage.formats.base import VoxelLayout, even_step
 from petveil.storage.page_cache import evict, written_through
 from petveil.storage.store.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.store.groups import METADATA, Group, Receipt
@@ -29,15 +29,15 @@ ARRAY_METADATA = f"{VOXELS.name}/{METADATA}"
 @dataclass(frozen=True)
 class Volume:
     group: Group
-    layout: Layout
+    layout: VoxelLayout
 
     @classmethod
     def of(cls, group: Group, receipt: Receipt) -> Volume:
         facts = receipt.facts
         lattice = Lattice(tuple(facts["shape"]), np.array(facts["affine"]))
-        return cls(
-            group, Layout(lattice, facts["frames"], np.dtype(facts["dtype"]), facts["slope"], facts["intercept"])
-        )
+        by_slice = np.array(facts["slice_scaling"]) if "slice_scaling" in facts else None
+        scaling = facts["slope"], facts["intercept"], by_slice
+        return cls(group, VoxelLayout(lattice, facts["frames"], np.dtype(facts["dtype"]), *scaling))
 
     def slabs(self, box: Box | None = None, frames: Sequence[int] = ()) -> Iterator[tuple[int, int, np.ndarray]]:
         """The frame, first slice within the box, and stored values of each slab. Reads only the chunks in the box.
@@ -64,7 +64,8 @@ class Volume:
 
     def source(self, frames: Sequence[int] = ()) -> Source:
         def read(box: Box | None) -> Iterator[tuple[int, np.ndarray]]:
-            return ((start, self.layout.real(values)) for _, start, values in self.slabs(box, frames))
+            for frame, start, values in self.slabs(box, frames):
+                yield start, self.layout.real(values, (frame, start + (box[0].start if box else 0)))
 
         return Source(self.layout.lattice, read)
 
@@ -93,13 +94,15 @@ class Volume:
         layout = self.layout
         geometry = {"shape": layout.lattice.shape, "affine": layout.lattice.affine.tolist(), "frames": layout.frames}
         values = {"dtype": layout.dtype.name, "slope": layout.slope, "intercept": layout.intercept}
+        if layout.slice_scaling is not None:
+            values["slice_scaling"] = layout.slice_scaling.tolist()
         return self.group.write(key, geometry | values | facts, files=files, attributes={"ome": _ome(layout)})
 
     def _shard_path(self, frame: int) -> str:
         return f"{VOXELS.name}/c.{frame}.0.0.0" if self.layout.frames > 1 else f"{VOXELS.name}/c.0.0.0"
 
 
-def _array_metadata(layout: Layout, chunk: tuple[int, ...]) -> bytes:
+def _array_metadata(layout: VoxelLayout, chunk: tuple[int, ...]) -> bytes:
     axes = slice(0 if layout.frames > 1 else 1, None)
     # xarray applies these two, so that it gives real units.
     scaling = (("scale_factor", layout.slope), ("add_offset", layout.intercept))
@@ -113,7 +116,7 @@ def _array_metadata(layout: Layout, chunk: tuple[int, ...]) -> bytes:
     )
 
 
-def _ome(layout: Layout) -> dict[str, Any]:
+def _ome(layout: VoxelLayout) -> dict[str, Any]:
     """OME-Zarr 0.5 knows only scale and shift, so the full affine is in the receipt."""
     skipped = 0 if layout.frames > 1 else 1
     axes = [{"name": "t", "type": "time"}, *({"name": n, "type": "space", "unit": "millimeter"} for n in "zyx")]

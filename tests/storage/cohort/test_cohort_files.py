@@ -19,7 +19,14 @@ def causes(root, **options):
 
 
 def test_every_file_that_may_hold_an_image_gets_a_row(tmp_path, make):
-    named = {"a.NRRD": "ITK", "a.mgz": "FreeSurfer", "a.v": "ECAT", "a.PAR": "PAR/REC", "a.jpg": "picture"}
+    named = {
+        "a.VTK": "ITK",
+        "a.zraw": "no header",
+        "a.mhd": "not a MetaImage",
+        "a.v": "ECAT",
+        "a.PAR": "PAR/REC",
+        "a.jpg": "picture",
+    }
     named |= {"a.tar.gz": "unpack", "a.npy": "array", "a.pdf": "document", "a.xyz": "not know", "blob": "not know"}
     named |= {"alone.hdr": "other half", "one/a.dcm": "dcm2niix"}
     litter = [".DS_Store", "._ct.nii", "__MACOSX/ct.nii", "Thumbs.db", "out/cohort/ct.nii"]

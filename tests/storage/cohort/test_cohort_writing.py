@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from petveil.errors import PetveilError
-from petveil.storage.formats.nifti import open_nifti
+from petveil.storage.formats import open_image
 from petveil.storage.formats.nifti_writer import write_clean
 from petveil.storage.release.manifest import read_manifest, verify, write_manifest
 
@@ -43,7 +43,7 @@ def test_only_voxels_and_geometry_are_written(tmp_path, kind, order, names):
     for name in names:
         copies = [io.BytesIO(), io.BytesIO()]
         for file in copies:
-            with open_nifti((tmp_path / "source.nii",)) as scan:
+            with open_image((tmp_path / "source.nii",)) as scan:
                 write_clean(file, scan.header, (slab for *_, slab in scan.slabs()), name=name)
         content = copies[0].getvalue()
         assert content == copies[1].getvalue()
@@ -55,7 +55,7 @@ def test_only_voxels_and_geometry_are_written(tmp_path, kind, order, names):
     assert all(np.array_equal(written.header[field], source.header[field]) for field in GEOMETRY)
     assert np.array_equal(written.dataobj.get_unscaled(), stored)
     assert (written.dataobj.slope, written.dataobj.inter, written.get_data_dtype()) == (0.5, -1024, np.int16)
-    with open_nifti(tuple(tmp_path / name for name in names)) as scan:
+    with open_image(tuple(tmp_path / name for name in names)) as scan:
         list(scan.slabs())
         assert scan.hidden == []
 
@@ -72,7 +72,7 @@ def copy_of(tmp_path, **fields):
     for field, value in (fields | {"vox_offset": 352}).items():
         header[field] = value
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4 + 32))
-    with open_nifti((tmp_path / "a.nii",)) as scan, (tmp_path / "b.nii").open("wb") as file:
+    with open_image((tmp_path / "a.nii",)) as scan, (tmp_path / "b.nii").open("wb") as file:
         write_clean(file, scan.header, (slab for *_, slab in scan.slabs()), name="b.nii")
     return nib.load(tmp_path / "b.nii")
 

@@ -226,7 +226,7 @@ def _is_visit_word(name: str) -> bool:
 
 def _share_out(
     files: list[_File], owner: str, visit: str, sure: bool | None
-) -> Iterable[tuple[str, str, str, str | None]]:
+) -> Iterable[tuple[str, str, str, Modality | None]]:
     """Split a folder's files by what their names hold beyond the image's kind."""
     own = owner.rpartition("/")[2].casefold()
     names = {identity.casefold() for _, identity, _ in files} - {"", own}
@@ -251,7 +251,9 @@ def _share_out(
     return shared
 
 
-def _studies_of_one_patient(files: list[_File], owner: str, visit: str) -> Iterable[tuple[str, str, str, str | None]]:
+def _studies_of_one_patient(
+    files: list[_File], owner: str, visit: str
+) -> Iterable[tuple[str, str, str, Modality | None]]:
     own = owner.rpartition("/")[2].casefold()
     dated = [(path, found[0] if (found := STUDY.search(name)) else "", name, claim) for path, name, claim in files]
     named: dict[tuple[str, str | None], set[str]] = defaultdict(set)
