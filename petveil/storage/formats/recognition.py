@@ -1,5 +1,6 @@
 """Tell which files make one scan. Light enough for a rerun with nothing to do."""
 
+import io
 import pkgutil
 import posixpath
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from petveil.errors import ScanError
 from petveil.storage.files import Location
@@ -108,8 +109,9 @@ class Detachable(Format):
 
     def _with_data(self, root: Location, path: str) -> Found:
         try:
-            with (root / path).open("rb") as file:
-                names = self.image_class.data_files(file)
+            file: Any = (root / path).open("rb")
+            with io.BufferedReader(file) as header:  # S3's own readline takes no limit
+                names = self.image_class.data_files(header)
             return Found((path, *(self._data_path(root, path, name) for name in names)))
         except ScanError as error:
             return Found((path,), str(error))
