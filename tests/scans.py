@@ -3,7 +3,6 @@
 import csv
 import subprocess
 import sys
-from concurrent.futures import Future
 from functools import cache
 
 import nibabel as nib
@@ -76,19 +75,5 @@ def command(*arguments, **options):
 
 def run_here(monkeypatch):
     """Jobs run in the test's own process, where they are quick and can be given faults."""
-    from petveil.flows.runtime.tracking import Tracker
-    from petveil.flows.runtime.workers import Workers
-    from petveil.stages.attempt import Fault, Sealed, attempt
-
-    def submit(self, function, *arguments, **_):
-        future = Future()
-        outcome = attempt(function, Sealed(arguments))
-        if isinstance(outcome, Fault):
-            outcome = function(*arguments)  # the retry; a bug shows its traceback
-        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
-        return future
-
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
-    monkeypatch.setattr(Workers, "submit", submit)
-    monkeypatch.setattr(Tracker, "warm_up", lambda self: None)
-    monkeypatch.setattr(Tracker, "flow", lambda self, name, body, **_: body())
+    monkeypatch.setenv("PETVEIL_COMPUTE__EXECUTOR", "inline")

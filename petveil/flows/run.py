@@ -1,7 +1,6 @@
 """What `audit` and `deface` share: one cohort, one locked store, workers, and a Prefect task for each patient."""
 
 import contextvars
-import os
 import re
 import time
 from collections import defaultdict
@@ -14,7 +13,8 @@ from typing import Any
 
 from petveil.errors import PetveilError, ScanError
 from petveil.flows.runtime.progress import progress
-from petveil.flows.runtime.tracking import Tracker, tracking
+from petveil.flows.runtime.tracker import Tracker
+from petveil.flows.runtime.tracking import is_watched, tracking
 from petveil.flows.runtime.workers import JobError, Workers
 from petveil.settings import Settings
 from petveil.stages.attempt import LazyFunction
@@ -41,7 +41,6 @@ from petveil.terms import Verdict
 
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
-PATIENTS_IN_A_BATCH = 200
 CHANGED_SINCE = "; it has changed since, and will be read once it has settled (settle_seconds)"
 
 
@@ -80,7 +79,7 @@ class Run:
                     (self.store.root / section / scan.id).remove()
         known = self.each(partial(stored_result, self.store, settings=self.settings), scans)
         started: list[ScanResult | Future[ScanResult]] = []
-        self.workers.most = None if self.settings.wants_objectives else known.count(None) or None
+        self.workers.most = None if self.settings.wants_objectives else known.count(None) or len(scans)
         for scan, result in zip(scans, known, strict=True):
             if result:
                 started.append(result)
@@ -94,7 +93,6 @@ class Run:
             else:
                 job = LazyFunction("petveil.stages.audit.scan:audit_scan")
                 started.append(self.workers.submit(job, self.store, self.cohort.root, scan, self.settings))
-                self.tracker.warm_up()
         return started
 
     def finish_scans(self, started: list[ScanResult | Future[ScanResult]]) -> list[ScanResult]:
@@ -143,28 +141,25 @@ class Run:
     ) -> list[Found]:
         """Call every wait, perhaps from several threads, and give the outcomes in order.
 
-        A busy patient's waits make one Prefect task, which fails if `trouble` names any. Where no one can watch, a task
-        covers a batch of patients, since it costs as much as a small scan does.
+        A busy patient's waits make one task, which fails if `trouble` names any.
         """
-        patients = [patient for patient in waits if patient in busy]
-        size = 1 if self.tracker.is_watched else PATIENTS_IN_A_BATCH
-        batches = [patients[start : start + size] for start in range(0, len(patients), size)]
         outcomes = {patient: [wait() for wait in own] for patient, own in waits.items() if patient not in busy}
+        patients = [patient for patient in waits if patient in busy]
 
-        def troubles(found: dict[str, list[Found]]) -> str:
-            return "; ".join(dict.fromkeys(filter(None, (trouble(one) for own in found.values() for one in own))))
+        def troubles(found: list[Found]) -> str:
+            return "; ".join(dict.fromkeys(filter(None, map(trouble, found))))
 
-        def track(batch: list[str]) -> dict[str, list[Found]]:
-            label = f"{step} {self.store.alias(batch[0])}" + (f" and {len(batch) - 1} more" if batch[1:] else "")
-            return self.tracker.task(label, lambda: {p: [wait() for wait in waits[p]] for p in batch}, trouble=troubles)
+        def track(patient: str) -> list[Found]:
+            label = f"{step} {self.store.alias(patient)}"
+            return self.tracker.task(label, lambda: [wait() for wait in waits[patient]], trouble=troubles)
 
-        show_share = self.tracker.progress(step) if batches else lambda _: None
+        show_share = self.tracker.progress(step) if patients else lambda _: None
         pool = ThreadPoolExecutor(WATCHED_AT_ONCE if self.tracker.is_watched else 1)
         try:
-            tracked = [pool.submit(contextvars.copy_context().run, track, batch) for batch in batches]
+            tracked = {pool.submit(contextvars.copy_context().run, track, patient): patient for patient in patients}
             for done, future in enumerate(as_completed(tracked), 1):
-                outcomes |= future.result()
-                show_share(done / len(batches))
+                outcomes[tracked[future]] = future.result()
+                show_share(done / len(patients))
         except BaseException as error:
             pool.shutdown(wait=False, cancel_futures=True)
             self.workers.stop(error if isinstance(error, Exception) else None)
@@ -279,7 +274,7 @@ def _find_or_refuse(command: str, where: Location, out: Location) -> Cohort:
         return find_cohort(where, exclude=out)
     except PetveilError as error:
         with suppress(Exception):
-            if os.environ.get("PREFECT_API_URL") or (out / "store.zarr").exists():
+            if is_watched() or (out / "store.zarr").exists():
                 with exclusive(out):
                     ledger = Ledger(open_store(out))
                     ledger.begin(command)

@@ -1,8 +1,8 @@
-"""The reader simulation as a Prefect flow of independent Dask jobs."""
+"""The reader simulation as a flow of independent jobs."""
 
-import os
 import sys
 
+from petveil.flows.runtime.tracking import is_watched, tracking
 from petveil.pipeline.readers.simulation import Sweep, combine, run_job, simulate, split_jobs
 from petveil.readers.outputs import prepare
 from petveil.readers.simulation import save_simulation
@@ -11,7 +11,7 @@ from petveil.settings import Compute
 from petveil.settings.readers import Simulation
 from petveil.storage.files import Location
 
-# About fifteen seconds of one core. Below this, starting servers costs more than they save.
+# About fifteen seconds of one core. Below this, starting workers saves too little.
 MOST_RATINGS_IN_PROCESS = 2 * 10**9
 # Far slower than any machine, so that only a job that hangs runs out of time.
 SLOWEST_RATINGS_PER_SECOND = 10**6
@@ -27,11 +27,10 @@ def run_simulation(settings: Simulation, out: Location | None, compute: Compute)
             save_simulation(settings, sweep, out)
         return sweep
 
-    asked = compute.workers or compute.scheduler or os.environ.get("PREFECT_API_URL")
+    asked = compute.workers or compute.scheduler or is_watched()
     if not asked and settings.ratings <= MOST_RATINGS_IN_PROCESS:
         return finish(simulate(settings))
 
-    from petveil.flows.runtime.tracking import tracking
     from petveil.flows.runtime.workers import Workers
 
     jobs = split_jobs(settings)

@@ -23,7 +23,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed, Pending
 
 from petveil.errors import PetveilError
-from petveil.flows.runtime.tracking import end_run
+from petveil.flows.runtime.prefect_flows import end_run
 from petveil.service.deployments import deploy, schedules_of
 from petveil.settings.service import Job
 from petveil.storage.files import locate, output_errors

@@ -13,7 +13,8 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 
 from petveil.errors import PetveilError
-from petveil.flows.runtime.prefect_server import NO_TELEMETRY, running_server
+from petveil.flows.runtime.tracker import NO_TELEMETRY
+from petveil.service.prefect_server import running_server
 from petveil.settings.service import Job
 from petveil.storage.files import write_file
 from petveil.storage.store.lock import BusyError, exclusive

@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from petveil.flows.run import Choice
-from petveil.flows.runtime.tracking import run_scheduled
+from petveil.flows.runtime.prefect_flows import run_scheduled
 from petveil.report.page import count_of
 from petveil.settings import Settings
 from petveil.settings.service import Job

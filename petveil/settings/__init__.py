@@ -75,6 +75,8 @@ class Tls(Section):
 class Compute(Section):
     """Where tasks run. Nothing here changes a result."""
 
+    #: Where jobs run when no scheduler is named. `auto` starts a Dask cluster only for work that repays it.
+    executor: Annotated[Literal["auto", "dask", "processes", "inline"], AnyCase] = "auto"
     workers: int | None = Field(default=None, ge=1, le=512)
     scheduler: str | None = None
     tls: Tls | None = None

@@ -1,4 +1,4 @@
-"""The command line, with real Dask workers and a real temporary Prefect server."""
+"""The command line, with real worker processes."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from tests.scans import command, rows, run_here, save_study, scans
 KILL_WORKER = """
 import os, sys
 def kill(event, arguments):
-    in_worker = "--multiprocessing-fork" in sys.orig_argv
+    in_worker = "petveil.flows.runtime.child" in sys.orig_argv
     if event == "open" and in_worker and str(arguments[0]).endswith("PETCT_0001/visit 0/SUV.nii"):
         os._exit(9)
 sys.addaudithook(kill)
@@ -83,7 +83,7 @@ def test_a_scan_that_kills_its_worker_fails_alone(tmp_path):
         (save_study(tmp_path / "in", patient) / "CTres.nii").unlink()
     (tmp_path / "sitecustomize.py").write_text(KILL_WORKER)
     arguments = ("audit", tmp_path / "in", "--out", tmp_path / "out", "--workers", 2, "--json")
-    faults = {"PYTHONPATH": str(tmp_path), "PETVEIL_COMPUTE__RETRY_SECONDS": "0", "PETVEIL_COMPUTE__RETRIES": "1"}
+    faults = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "PETVEIL_COMPUTE__RETRY_SECONDS": "0", "PETVEIL_COMPUTE__RETRIES": "1"}
     done = command(*arguments, env=os.environ | faults)
     assert done.returncode == 1, done.stderr
     assert [row["verdict"] for row in scans(tmp_path / "out").values()] == ["face", "unassessed", "face"]
@@ -101,9 +101,10 @@ def test_workers_agree_with_a_parent_that_has_rendered_already(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         run_here(patch)
         petveil.audit(tmp_path / "in", tmp_path / "serial")
-    petveil.audit(tmp_path / "in", tmp_path / "parallel", workers=2)
-    for table in ("scans.csv", "matches.csv"):
-        assert rows(tmp_path / "parallel" / table) == rows(tmp_path / "serial" / table)
+    for executor in ("processes", "dask"):
+        petveil.audit(tmp_path / "in", tmp_path / executor, workers=1, compute={"executor": executor})
+        for table in ("scans.csv", "matches.csv"):
+            assert rows(tmp_path / executor / table) == rows(tmp_path / "serial" / table)
 
 
 def test_what_cannot_start_exits_2_with_its_cause(tmp_path):

@@ -10,9 +10,10 @@ import dask
 import pytest
 import yaml
 
-from petveil.flows.runtime import prefect_server
+from petveil.flows.runtime import tracker
 from petveil.flows.runtime.cluster import LOCAL_CONFIG
 from petveil.pipeline.native import DEBIAN_PACKAGES
+from petveil.service import prefect_server
 from petveil.settings import merged
 from petveil.settings.service import load_jobs
 from tests.deploy.control_plane import CHART, DEPLOY, LEAST_VALUES, helm
@@ -67,7 +68,8 @@ def test_prefect_and_dask_know_every_setting_that_they_are_given(monkeypatch):
     monkeypatch.setenv("DO_NOT_TRACK", "1")
     from prefect import settings
 
-    text = template({}).stdout + (DEPLOY / "Dockerfile").read_text() + Path(prefect_server.__file__).read_text()
+    text = template({}).stdout + (DEPLOY / "Dockerfile").read_text()
+    text += "".join(Path(module.__file__).read_text() for module in (prefect_server, tracker))
     assert [name for name in re.findall(r"\bPREFECT_[A-Z_]+", text) if not hasattr(settings, name)] == []
     from_chart = [name.lower().replace("__", ".") for name in re.findall(r"\bDASK_([A-Z_]+)", text)]
     assert len(from_chart) > 10

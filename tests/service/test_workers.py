@@ -1,4 +1,6 @@
+import os
 import shutil
+import threading
 from concurrent.futures import wait
 
 import psutil
@@ -16,9 +18,9 @@ def times(path):
     return list(map(float, path.read_text().split()))
 
 
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(Compute(workers=2, retry_seconds=0.1)) as workers:
+@pytest.fixture(scope="module", params=["processes", "dask"])
+def workers(request):
+    with Workers(Compute(executor=request.param, workers=2, retry_seconds=0.1)) as workers:
         yield workers
 
 
@@ -34,7 +36,7 @@ def other_build(tmp_path_factory, request):
     """A cluster whose petveil has this version's number, and one more line."""
     folder = tmp_path_factory.mktemp("other")
     shutil.copytree(request.config.rootpath / "petveil", folder / "petveil", ignore=shutil.ignore_patterns("*.nb?"))
-    with (folder / "petveil" / "stages" / "scan.py").open("a") as file:
+    with (folder / "petveil" / "stages" / "audit" / "scan.py").open("a") as file:
         print("CHANGED = True", file=file)
     with DaskCluster(folder, workers=1, environment={"PYTHONPATH": str(folder)}) as cluster:
         yield cluster
@@ -73,6 +75,20 @@ def test_jobs_that_hang_time_out_and_free_their_workers(workers, tmp_path, monke
         assert "timed out after 2 s" in str(hung.exception())
     wait_until(lambda: not any(psutil.pid_exists(int(file.read_text())) for file in tmp_path.glob("*.pid")))
     assert workers.submit(act, tmp_path / "c", "fine").result(200) == "fine"
+
+
+def test_a_result_that_cannot_be_sent_fails_alone(tmp_path):
+    with Workers(Compute(executor="processes", workers=1, retries=0)) as workers:
+        assert "TypeError" in workers.submit(threading.Lock).exception().public_cause
+        assert workers.submit(lambda: os.getpid()).result() != os.getpid()
+
+
+def test_a_child_killed_while_idle_is_blamed_on_no_job():
+    with Workers(Compute(executor="processes", workers=1, retries=0)) as workers:
+        child = psutil.Process(workers.submit(os.getpid).result())
+        child.kill()
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE and child.num_threads() == 1)
+        assert workers.submit(os.getpid).result() != child.pid
 
 
 def test_many_files_that_always_fail_are_no_outage(workers, tmp_path):

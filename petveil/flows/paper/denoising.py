@@ -10,6 +10,7 @@ from typing import Any
 
 from petveil.errors import PetveilError
 from petveil.flows.run import Run
+from petveil.flows.runtime import machine
 from petveil.stages.attempt import LazyFunction
 from petveil.stages.audit.comparisons import paired
 from petveil.stages.audit.plan import landmarks_key
@@ -109,12 +110,10 @@ def _train(run: Run, wanted: Sequence[Fold]) -> None:
 
 def _shares(run: Run, jobs: int) -> tuple[int, int]:
     """How many folds train at once, and on how many threads. A scheduler's workers are not ours to count."""
-    from petveil.flows.runtime.cluster import CPU_COUNT
-
     compute = run.settings.compute
     if compute.scheduler:
         return jobs, 1
-    cores = min(compute.workers or CPU_COUNT, CPU_COUNT)
+    cores = min(compute.workers or machine.cores(), machine.cores())
     at_once = min(jobs, cores, cores if compute.workers else run.workers.most or cores)
     return at_once, cores // at_once
 

@@ -7,7 +7,7 @@ from typing import Any
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.context import FlowRunContext
 
-from petveil.flows.runtime.tracking import prefect_away
+from petveil.flows.runtime.prefect_flows import PREFECT_AWAY
 from petveil.report import findings
 from petveil.report.headline import main_entries
 from petveil.report.page import percent
@@ -17,7 +17,7 @@ MOST_ROWS = 2000
 
 def show_run(summary: dict[str, Any], failures: Sequence[tuple[str, str, str]]) -> None:
     """`failures` are rows of opaque id, modality and a cause that holds no path."""
-    with suppress(*prefect_away()):
+    with suppress(*PREFECT_AWAY):
         create_markdown_artifact(summary_markdown(summary), key=_key("summary"), description="What the run found")
         _show_failures(failures)
 

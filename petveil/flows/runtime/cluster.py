@@ -4,32 +4,32 @@ import gc
 import hashlib
 import logging
 import math
+import secrets
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from importlib.metadata import version
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security, Worker, WorkerPlugin, metrics
-from distributed.system import MEMORY_LIMIT
+import distributed
+from distributed import Client, KilledWorker, LocalCluster, Security, Worker, WorkerPlugin, metrics
 
-from petveil.flows.runtime.tracking import OBJECTS_BETWEEN_COLLECTIONS
+from petveil.flows.runtime.executor import ALLOCATOR, CONNECTION_LOST, OBJECTS_BETWEEN_COLLECTIONS, WORKER_DIED
+from petveil.flows.runtime.machine import fitting_workers
 from petveil.settings import Compute
-from petveil.stages.attempt import Sealed
+from petveil.stages.attempt import Fault, Sealed, attempt
 from petveil.storage.files import StopError
-from petveil.storage.store.groups import Store
+from petveil.storage.store.groups import Store, key_of
 
-WORKER_BYTES = 1 << 30
 WAIT_SECONDS = 120
 FIRST_CONTACT_SECONDS = 15
 LEFTOVER_JOB_SECONDS = 60
@@ -45,10 +45,71 @@ LOCAL_CONFIG: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "10s",
-    # Dask's own threshold hands every freed array back to the kernel, to be paged in again for the next scan.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-}
+} | {f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in ALLOCATOR.items()}
+
+
+class Cluster:
+    """The executor of Dask's workers. The keys of this run's jobs start with `prefix`."""
+
+    def __init__(self, client: Client, prefix: str) -> None:
+        self._client, self._prefix = client, prefix
+        self._remotes: dict[Future[Any], distributed.Future] = {}
+        self._slots, self._counted_at = 0, -math.inf
+
+    def slots(self) -> int:
+        with self._connected():
+            if time.monotonic() - self._counted_at > 2:
+                self._slots, self._counted_at = len(self._client.nthreads()), time.monotonic()
+        return self._slots
+
+    def start(self, function: Callable[..., Any], arguments: Sealed) -> Future[Any]:
+        job: Future[Any] = Future()
+        with self._connected():
+            # Keys and arguments reach Dask's logs, so the key is random and `attempt` lets no exception out.
+            remote = self._client.submit(attempt, function, arguments, key=self._prefix + secrets.token_hex(8))
+        self._remotes[job] = remote
+        remote.add_done_callback(partial(self._fetch, job))
+        return job
+
+    def stop_if_overdue(self, job: Future[Any], timeout: float) -> float:
+        """A thread cannot be interrupted, so its worker is restarted. Time spent behind another run's jobs is free."""
+        remote = self._remotes.get(job)
+        if remote is None or remote.done():  # its result is on the way
+            return timeout
+        with self._connected():
+            workers = [worker for worker, keys in self._client.processing().items() if remote.key in keys]
+            spent = max((seconds_on_job(self._client, worker, str(remote.key)) for worker in workers), default=0)
+        if spent < timeout:
+            return timeout - spent
+        with suppress(ConnectionError), self._connected():
+            remote.cancel()
+            restart(self._client, workers)
+        return 0
+
+    def _fetch(self, job: Future[Any], remote: distributed.Future) -> None:
+        try:
+            outcome = remote.result(timeout=60)
+        except KilledWorker:
+            outcome = WORKER_DIED
+        except CancelledError, OSError:
+            outcome = CONNECTION_LOST
+        except Exception as error:
+            outcome = Fault(f"Dask could not run it ({type(error).__name__})", f": {error}", is_outside=True)
+        remote.release()
+        del self._remotes[job]
+        job.set_result(outcome)
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """Dask tells of a lost scheduler by many kinds of exception, or by none."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, OSError) and self._client.status == "running":
+                raise
+            raise ConnectionError from error
+        if self._client.status != "running":
+            raise ConnectionError
 
 
 class _RemoteClient(Client):
@@ -89,21 +150,22 @@ def build() -> str:
 
 
 @contextmanager
-def connect(compute: Compute, most: int | None = None, *, is_again: bool = False) -> Iterator[Client]:
-    """A client with at least one worker. `most` caps a local cluster whose size was left to us.
+def connect(compute: Compute, most: int | None, store: Store | None, *, is_again: bool) -> Iterator[Cluster]:
+    """A cluster with at least one worker. `most` caps a local one whose size was left to us.
 
     A scheduler that was there before is given time to restart.
     """
+    prefix = f"job-{key_of(store.secret)[:8] if store else secrets.token_hex(4)}-"
     with ExitStack() as stack:
         # Whatever matters reaches us as an exception, and Dask would log tracebacks for faults that we get over.
-        quiet: dict[str, Any] = {"handlers": [logging.NullHandler()], "propagate": False}
-        for name in ("distributed", "distributed.client", "tornado"):
-            stack.enter_context(mock.patch.multiple(logging.getLogger(name), **quiet))
+        for logger in map(logging.getLogger, ("distributed", "distributed.client", "tornado")):
+            _set_until_exit(stack, logger, handlers=[logging.NullHandler()], propagate=False)
         if compute.scheduler:
-            yield _join(compute, stack, WAIT_SECONDS if is_again else FIRST_CONTACT_SECONDS)
+            client = _join(compute, stack, WAIT_SECONDS if is_again else FIRST_CONTACT_SECONDS)
+            prepare_workers(client, store, prefix)
         else:
-            fitting = max(1, min(CPU_COUNT, MEMORY_LIMIT // (2 * WORKER_BYTES), most or CPU_COUNT))
-            yield _start(compute.workers or fitting, stack)
+            client = _start(compute.workers or fitting_workers(most), stack)
+        yield Cluster(client, prefix)
 
 
 def prepare_workers(client: Client, store: Store | None, prefix: str) -> None:
@@ -191,6 +253,12 @@ def _join(compute: Compute, stack: ExitStack, patience: float) -> Client:
     return client
 
 
+def _set_until_exit(stack: ExitStack, owner: object, **values: Any) -> None:
+    for name, value in values.items():
+        stack.callback(setattr, owner, name, getattr(owner, name, None))
+        setattr(owner, name, value)
+
+
 def _leave(client: Client) -> None:
     with suppress(Exception):  # the scheduler may be gone already
         client.close(timeout=5)
@@ -203,7 +271,7 @@ def _start(workers: int, stack: ExitStack) -> Client:
     scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="petveil-", ignore_cleanup_errors=True))
     stack.enter_context(dask.config.set(LOCAL_CONFIG | {"temporary-directory": scratch}))
     # A spawned worker would run the caller's script again, unless that looks like an interactive session.
-    stack.enter_context(mock.patch.object(sys.modules["__main__"], "__spec__", ModuleSpec("__main__", None)))
+    _set_until_exit(stack, sys.modules["__main__"], __spec__=ModuleSpec("__main__", None))
     cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,

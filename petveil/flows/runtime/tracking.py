@@ -1,167 +1,26 @@
-"""Run work as Prefect flows and tasks, while telling Prefect nothing but names that we made up.
-
-Parameters and exceptions land in Prefect's database, so work is passed in closures, and an exception is replaced by a
-bland one there and raised again here.
-"""
+"""Choose a run's tracker: Prefect's when someone can watch, and otherwise one that does not even import it."""
 
 import gc
-import logging
 import os
-import secrets
 import signal
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
-from datetime import UTC, datetime
-from typing import Any
-from uuid import UUID
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from petveil.errors import PetveilError
-from petveil.flows.runtime.prefect_server import NO_TELEMETRY, running_server
-
-#: At Python's own 700, the search for garbage takes a third of the time of importing Prefect or Dask.
-OBJECTS_BETWEEN_COLLECTIONS = 200_000
-FLUSH_SECONDS = 30
-# Where a flow that runs as part of a scheduled one leaves word that it must not look green.
-_troubles: ContextVar[list[str]] = ContextVar("troubles")
+from petveil.flows.runtime.executor import OBJECTS_BETWEEN_COLLECTIONS
+from petveil.flows.runtime.tracker import NO_TELEMETRY, Tracker
 
 
-class Tracker:
-    """Prefect is imported, and a temporary server started, only when first needed."""
+def is_watched() -> bool:
+    """Whether the environment names a Prefect server, or the caller is itself a Prefect flow.
 
-    def __init__(self, stack: ExitStack) -> None:
-        self.is_watched = bool(os.environ.get("PREFECT_API_URL"))
-        self._stack = stack
-        self._server: dict[str, Any] | None = None
-        self._task: Any = None
-        self._per_thread = threading.local()
-        #: Told the flow run's id as it starts, if it goes to a lasting server.
-        self.on_start: Callable[[str], None] = lambda _: None
-        self._in_flow = False
-
-    def warm_up(self) -> None:
-        """Start the temporary server, if one is needed, without waiting for it."""
-        os.environ.update(NO_TELEMETRY)
-        if not self.is_watched and self._server is None:
-            self._server = self._stack.enter_context(running_server(f"petveil:{secrets.token_hex(16)}")).client_settings
-
-    def flow[Result](
-        self,
-        name: str,
-        body: Callable[[], Result],
-        *,
-        trouble: Callable[[Result], str | None] = lambda _: None,
-        has_work: bool = True,
-    ) -> Result:
-        """Run `body` as a flow, or as part of the flow that called us. It ends failed if `trouble` names any.
-
-        With no work and no one watching, it is not worth a server.
-        """
-        if not has_work and not self.is_watched:
-            return body()
-        self.warm_up()
-        self._in_flow = True
-        from prefect import flow
-        from prefect.context import FlowRunContext
-
-        def announced() -> Result:
-            context = FlowRunContext.get()
-            if self.is_watched and context and context.flow_run:
-                self.on_start(str(context.flow_run.id))
-            return body()
-
-        if FlowRunContext.get():
-            result = announced()
-            _troubles.get([]).extend(filter(None, [trouble(result)]))
-            return result
-        outcome = _Outcome(announced)
-
-        def run() -> Any:
-            return _ending(outcome.run() or trouble(outcome.value))
-
-        with self._settings():
-            try:
-                flow(name=name, retries=0, persist_result=False)(run)(return_state=True)
-            except Exception as error:
-                if not outcome.has_run:
-                    which = "that PREFECT_API_URL names" if self.is_watched else "that was started for this run"
-                    raise PetveilError(f"cannot use the Prefect server {which}: {error}") from None
-                print("The work is done, but Prefect could not be told.", file=sys.stderr)
-            finally:
-                _flush()
-        return outcome.result()
-
-    def task[Result](
-        self, label: str, wait: Callable[[], Result], *, trouble: Callable[[Result], str | None] = lambda _: None
-    ) -> Result:
-        """Run `wait` as a task called `label`, which must hold no path or patient id."""
-        if not self._in_flow:
-            return wait()
-        import prefect
-        from prefect.cache_policies import NO_CACHE
-        from prefect.states import Completed, Failed
-
-        def run(label: str) -> Any:
-            outcome, trouble = self._per_thread.step
-            failure = outcome.run() or trouble(outcome.value)
-            if failure and self.is_watched:
-                _log(logging.ERROR, f"{label}: {failure}")
-            return Failed(message=failure) if failure else Completed()
-
-        self._per_thread.step = (outcome := _Outcome(wait)), trouble
-        # The store's receipts decide what reruns, so Prefect's cache is off.
-        self._task = self._task or prefect.task(
-            name="step", task_run_name="{label}", cache_policy=NO_CACHE, retries=0, persist_result=False
-        )(run)
-        with suppress(*prefect_away()):
-            self._task(label, return_state=True)
-        return outcome.result() if outcome.has_run else wait()
-
-    def progress(self, description: str) -> Callable[[float], None]:
-        """A way to move a progress bar in Prefect's UI, from 0 to 1."""
-        if not (self.is_watched and self._in_flow):
-            return lambda _: None
-        from prefect.artifacts import create_progress_artifact, update_progress_artifact
-
-        try:
-            artifact: Any = create_progress_artifact(0, description=description)
-        except prefect_away():
-            return lambda _: None
-        due_at = 0.0
-
-        def show(share: float) -> None:
-            nonlocal due_at
-            if share == 1 or time.monotonic() > due_at:
-                due_at = time.monotonic() + 3
-                try:
-                    update_progress_artifact(artifact, 100 * share, description=description)
-                except prefect_away():
-                    due_at = time.monotonic() + 300  # each try costs the client's whole back-off
-
-        return show
-
-    def end_dead_run(self, run_id: str) -> None:
-        """Call inside a flow, for an earlier run whose process is known to be gone."""
-        from prefect import get_client
-
-        with suppress(*prefect_away()), get_client(sync_client=True) as client:
-            end_run(client, UUID(run_id), "Its process is gone. A later run has gone on from here.")
-
-    @contextmanager
-    def _settings(self) -> Iterator[None]:
-        from prefect import settings
-
-        updates = self._server or {"PREFECT_API_URL": os.environ["PREFECT_API_URL"]}
-        if "PREFECT_LOGGING_LEVEL" not in os.environ:
-            for logger in map(logging.getLogger, ("prefect", "prefect.client")):
-                self._stack.callback(logger.setLevel, logger.level)
-                logger.setLevel(logging.CRITICAL)
-        with settings.temporary_settings({getattr(settings, name): value for name, value in updates.items()}):
-            yield
+    A Prefect profile alone does not count: it may point at a cloud account that was set up for other work.
+    """
+    if os.environ.get("PREFECT_API_URL"):
+        return True
+    context = sys.modules.get("prefect.context")
+    return bool(context and context.FlowRunContext.get())
 
 
 @contextmanager
@@ -173,129 +32,10 @@ def tracking() -> Iterator[Tracker]:
             # As from `timeout` or a batch system. By default it would end the process with nothing tidied.
             stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        yield Tracker(stack)
+        if is_watched():
+            os.environ.update(NO_TELEMETRY)
+            from petveil.flows.runtime.prefect_flows import PrefectTracker
 
-
-def run_scheduled(name: str, run_id: UUID, work: Callable[[dict[str, Any]], str | None]) -> None:
-    """Carry out a flow run that Prefect has made from a deployment.
-
-    `work` is given the run's parameters, and may return a remark for the run's page.
-    """
-    import prefect
-    from prefect.flow_engine import run_flow
-    from prefect.states import Cancelled
-
-    def read() -> Any:
-        with prefect.get_client(sync_client=True) as client:
-            return client.read_flow_run(run_id)
-
-    def run(**parameters: Any) -> Any:
-        troubles: list[str] = []
-        _troubles.set(troubles)
-        outcome = _Outcome(lambda: work(parameters))
-        try:
-            return _ending(outcome.run() or " ".join(troubles), outcome.value)
-        except KeyboardInterrupt:
-            state = read().state
-            if state and (state.is_cancelling() or state.is_cancelled()):
-                return Cancelled(message="The next run goes on from here.")
-            raise
-
-    flow = prefect.flow(name=name, retries=0, persist_result=False, validate_parameters=False)(run)
-    scheduled = read()
-    try:
-        run_flow(flow, scheduled, {"parameters": scheduled.parameters}, return_type="state")
-    finally:
-        _flush()
-
-
-def _ending(failure: str | None, remark: str | None = None) -> Any:
-    """The flow's last state."""
-    from prefect.states import Completed, Failed
-
-    message = " ".join(filter(None, [failure, remark])) or "Finished, and nothing failed."
-    _log(logging.ERROR if failure else logging.WARNING if remark else logging.INFO, message)
-    return Failed(message=message) if failure else Completed(message=remark)
-
-
-def _log(level: int, message: str) -> None:
-    """The UI opens a flow or a task at its log, and not at its state's message, so each outcome is written there."""
-    from prefect.client.schemas.actions import LogCreate
-    from prefect.context import FlowRunContext, TaskRunContext
-
-    flow, task = FlowRunContext.get(), TaskRunContext.get()
-    assert flow and flow.flow_run
-    now: Any = datetime.now(UTC)
-    line = LogCreate(
-        name="petveil",
-        level=level,
-        message=message,
-        timestamp=now,
-        flow_run_id=flow.flow_run.id,
-        task_run_id=task.task_run.id if task else None,
-    )
-    with suppress(*prefect_away()):
-        flow.client.create_logs([line])
-
-
-def end_run(client: Any, run_id: UUID, message: str) -> Any:
-    """Close a dead flow run, and the tasks that it left open. Gives its final state."""
-    from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
-    from prefect.states import Cancelled, Crashed
-
-    state = client.read_flow_run(run_id).state
-    if not state.is_final():
-        state = Cancelled(message=message) if state.is_cancelling() else Crashed(message=message)
-        client.set_flow_run_state(run_id, state, force=True)
-    if not (state.is_crashed() or state.is_cancelled()):
-        return state
-    for task in client.read_task_runs(
-        flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [run_id]}}),
-        task_run_filter=TaskRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}),
-    ):
-        client.set_task_run_state(task.id, Crashed(message=message), force=True)
-    return state
-
-
-def prefect_away() -> tuple[type[Exception], ...]:
-    """Work never fails because it could not be shown."""
-    import httpx
-    from prefect.exceptions import ObjectNotFound
-
-    return httpx.HTTPError, ObjectNotFound
-
-
-class _Outcome:
-    """What a closure returned or raised, kept out of Prefect's sight."""
-
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self.value: Any = None
-        self.has_run = False
-        self._work = work
-        self._error: Exception | None = PetveilError("Prefect did not run the flow")
-
-    def run(self) -> str | None:
-        self.has_run = True
-        try:
-            self.value, self._error = self._work(), None
-        except Exception as error:
-            self._error = error
-            if cause := getattr(error, "public_cause", None):
-                return f"Stopped: {cause}."
-            return f"Stopped by {type(error).__name__}. For an audit or a defacing, `petveil status` gives the cause."
-        return None
-
-    def result(self) -> Any:
-        if self._error:
-            raise self._error
-        return self.value
-
-
-def _flush() -> None:
-    """Hand over the records still queued, which would be lost, noisily, once the server is gone."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogHandler
-
-    with ThreadPoolExecutor(1) as thread:  # under a running event loop, as in a notebook, these would not wait
-        thread.submit(EventsWorker.drain_all, FLUSH_SECONDS)
-        thread.submit(APILogHandler().flush)
+            yield PrefectTracker(stack)
+        else:
+            yield Tracker()

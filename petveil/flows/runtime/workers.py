@@ -1,30 +1,29 @@
-"""Run functions on Dask workers so that one bad job never harms another."""
+"""Run functions on workers so that one bad job never harms another."""
 
 import heapq
 import itertools
 import queue
-import secrets
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future, InvalidStateError
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from petveil.errors import PetveilError, ScanError
+from petveil.flows.runtime.executor import CONNECTION_LOST, WORKER_DIED, Executor
+from petveil.flows.runtime.machine import fitting_workers
 from petveil.settings import Compute
 from petveil.stages.attempt import Fault, Sealed, attempt
 from petveil.storage.files import StopError, confirm_lock
-from petveil.storage.store.groups import Store, key_of
-
-if TYPE_CHECKING:
-    import distributed
+from petveil.storage.store.groups import Store
 
 JOBS_THAT_MEAN_AN_OUTAGE = 30
 NO_WORKERS_SECONDS = 120
 CLOSING_SECONDS = 8
-CONNECTION_LOST = Fault("the connection to the Dask cluster was lost", is_outside=True)
+#: A local cluster takes as long to start as a few scans do. With more jobs than this, that is lost in the work.
+MOST_JOBS_WITHOUT_A_CLUSTER = 32
 
 
 class JobError(ScanError):
@@ -56,11 +55,12 @@ class _Job:
 
 
 class Workers:
-    """A Dask cluster that starts with the first job, if there is one.
+    """The jobs of one run. Their executor starts with the first job, if there is one.
 
     No more jobs are in flight than there are workers, so a crash or a time-out has one suspect. Passing faults are
     tried again with back-off. A job that fails for good raises ScanError from its future; a fault that dooms the
-    whole run raises any other PetveilError. `store` is the one that the jobs write to, if any.
+    whole run raises any other PetveilError. `store` is the one that the jobs write to, if any, and `most` is
+    about how many jobs there will be at one time, if that is known.
     """
 
     def __init__(self, compute: Compute, *, most: int | None = None, store: Store | None = None) -> None:
@@ -69,11 +69,10 @@ class Workers:
         self.had_faults = False
         self._compute = compute
         self._store = store
-        self._prefix = f"job-{key_of(store.secret)[:8] if store else secrets.token_hex(4)}-"
-        self._inbox: queue.SimpleQueue[_Job | distributed.Future | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Job | Future[Any] | None] = queue.SimpleQueue()
         self._open: dict[int, _Job] = {}
         self._waiting: list[_Job] = []
-        self._running: dict[distributed.Future, _Job] = {}
+        self._running: dict[Future[Any], _Job] = {}
         self._order = itertools.count()
         self._failing_outside: set[int] = set()
         self._doom: Exception | None = None
@@ -92,6 +91,11 @@ class Workers:
         self, function: Callable[..., Result], *arguments: Any, timeout: float | None = None
     ) -> Future[Result]:
         job = _Job(0, order := next(self._order), function, arguments, timeout or self._compute.timeout_seconds)
+        if self._compute.executor == "inline" and not self._compute.scheduler:
+            # A second try is not guarded, so that a bug reaches the caller with its traceback.
+            outcome = attempt(function, Sealed(arguments))
+            job.end(function(*arguments) if isinstance(outcome, Fault) else outcome)
+            return job.future
         with self._changing:
             if self._doom:
                 job.end(self._doom)
@@ -112,41 +116,45 @@ class Workers:
         for job in self._open.copy().values():
             job.end(self._doom)
 
+    def _executor(self, *, is_again: bool) -> AbstractContextManager[Executor]:
+        compute = self._compute
+        is_little = self.most is not None and self.most <= MOST_JOBS_WITHOUT_A_CLUSTER
+        if not compute.scheduler and (compute.executor == "processes" or (compute.executor == "auto" and is_little)):
+            from petveil.flows.runtime.processes import child_processes
+
+            return child_processes(compute.workers or fitting_workers(self.most))
+        from petveil.flows.runtime.cluster import connect
+
+        return connect(compute, self.most, self._store, is_again=is_again)
+
     def _serve(self) -> None:
         try:
-            from petveil.flows.runtime.cluster import connect, prepare_workers
-
             for is_again in itertools.chain([False], itertools.repeat(True)):
-                with connect(self._compute, self.most, is_again=is_again) as client:
-                    if self._compute.scheduler:
-                        prepare_workers(client, self._store, self._prefix)
-                    self._dispatch(client)
+                with self._executor(is_again=is_again) as executor:
+                    self._dispatch(executor)
                 if self._doom:
                     return
-                for remote in list(self._running):
-                    self._retry(self._running.pop(remote), CONNECTION_LOST)
+                for started in list(self._running):
+                    self._retry(self._running.pop(started), CONNECTION_LOST)
         except Exception as error:
             self.stop(error)
 
-    def _dispatch(self, client: distributed.Client) -> None:
-        """Returns when told to stop, or when the scheduler is gone."""
-        slots, counted_at, staffed_at = 0, 0.0, time.monotonic()
-        while client.status == "running" and not self._doom:
+    def _dispatch(self, executor: Executor) -> None:
+        """Returns when told to stop, or when the workers are out of reach."""
+        staffed_at = time.monotonic()
+        while not self._doom:
             if self._store and self._waiting:
                 confirm_lock(self._store.root.location)
             now = time.monotonic()
             try:
-                if now - counted_at > 2:
-                    slots, counted_at = len(client.nthreads()), now
-                    staffed_at = now if slots else staffed_at
-                self._launch(client, slots)
-                for remote in [remote for remote, job in self._running.items() if job.deadline < now]:
-                    if not remote.done():
-                        self._time_out(client, remote)
-            except Exception as error:
-                if isinstance(error, OSError) or client.status != "running":
-                    return
-                raise
+                slots = executor.slots()
+                self._launch(executor, slots)
+                for started in [started for started, job in self._running.items() if job.deadline < now]:
+                    if not started.done():
+                        self._time_out(executor, started)
+            except ConnectionError:
+                return
+            staffed_at = now if slots else staffed_at
             if now - staffed_at > NO_WORKERS_SECONDS:
                 raise StopError("the Dask cluster has had no workers for two minutes")
             with suppress(queue.Empty):
@@ -155,40 +163,25 @@ class Workers:
                     self._take(message)
                 self._take(message)
 
-    def _take(self, message: _Job | distributed.Future | None) -> None:
+    def _take(self, message: _Job | Future[Any] | None) -> None:
         if isinstance(message, _Job):
             heapq.heappush(self._waiting, message)
         elif message in self._running:
-            self._settle(message)
+            self._settle(self._running.pop(message), message.result())
 
-    def _launch(self, client: distributed.Client, slots: int) -> None:
+    def _launch(self, executor: Executor, slots: int) -> None:
         while self._waiting and self._waiting[0].not_before <= time.monotonic() and len(self._running) < slots:
             if self._running and any(job.suspect for job in (self._waiting[0], *self._running.values())):
                 return
             job = self._waiting[0]
-            # Keys and arguments reach Dask's logs, so the key is random and `attempt` lets no exception out.
-            key = self._prefix + secrets.token_hex(8)
-            remote = client.submit(attempt, job.function, Sealed(job.arguments), key=key)
+            started = executor.start(job.function, Sealed(job.arguments))
             job.deadline = time.monotonic() + job.timeout
-            self._running[remote] = heapq.heappop(self._waiting)
-            remote.add_done_callback(self._inbox.put)
+            self._running[started] = heapq.heappop(self._waiting)
+            started.add_done_callback(self._inbox.put)
 
-    def _settle(self, remote: distributed.Future) -> None:
-        from distributed import KilledWorker
-
-        job = self._running.pop(remote)
-        try:
-            outcome = remote.result(timeout=60)
-        except KilledWorker:
-            job.suspect = True
-            outcome = Fault("its worker died while working on it, perhaps for lack of memory")
-        except CancelledError, OSError:
-            outcome = CONNECTION_LOST
-        except Exception as error:
-            outcome = Fault(f"Dask could not run it ({type(error).__name__})", f": {error}", is_outside=True)
-        finally:
-            remote.release()
+    def _settle(self, job: _Job, outcome: Any) -> None:
         if isinstance(outcome, Fault):
+            job.suspect |= outcome is WORKER_DIED
             self._retry(job, outcome)
         elif isinstance(outcome, PetveilError) and not isinstance(outcome, ScanError):
             self.stop(outcome)
@@ -196,23 +189,14 @@ class Workers:
             self._failing_outside.clear()
             job.end(outcome)
 
-    def _time_out(self, client: distributed.Client, remote: distributed.Future) -> None:
-        """A thread cannot be interrupted, so its worker is restarted. Time spent behind another run's jobs is free."""
-        from petveil.flows.runtime.cluster import restart, seconds_on_job
-
-        job = self._running[remote]
-        workers = [worker for worker, keys in client.processing().items() if remote.key in keys]
-        spent = max((seconds_on_job(client, worker, str(remote.key)) for worker in workers), default=0)
-        if spent < job.timeout:
-            job.deadline = time.monotonic() + job.timeout - spent
+    def _time_out(self, executor: Executor, started: Future[Any]) -> None:
+        job = self._running[started]
+        if left := executor.stop_if_overdue(started, job.timeout):
+            job.deadline = time.monotonic() + left
             return
         self.had_faults = True
-        del self._running[remote]
-        try:
-            remote.cancel()
-            restart(client, workers)
-        finally:
-            job.end(JobError(f"it timed out after {job.timeout:g} s (compute.timeout_seconds)"))
+        del self._running[started]
+        job.end(JobError(f"it timed out after {job.timeout:g} s (compute.timeout_seconds)"))
 
     def _retry(self, job: _Job, fault: Fault) -> None:
         self.had_faults = True

@@ -14,19 +14,9 @@ from pathlib import Path
 from urllib.request import getproxies
 
 from petveil.errors import PetveilError
+from petveil.flows.runtime.tracker import NO_TELEMETRY
 
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
-TEMPORARY = {
-    "PREFECT_HOME": os.devnull,
-    "PREFECT_SERVER_DATABASE_CONNECTION_URL": (
-        "sqlite+aiosqlite:///file::memory:?cache=shared&uri=true&check_same_thread=false"
-    ),
-}
-LASTING = {
+SERVER_SETTINGS = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_UI_API_URL": "/api",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -52,10 +42,10 @@ class Server:
 
 
 @contextmanager
-def running_server(password: str, *, port: int = 0, home: Path | None = None) -> Iterator[Server]:
+def running_server(password: str, *, port: int, home: Path) -> Iterator[Server]:
     """Yields at once: requests queue on the socket until the server accepts them.
 
-    With a `home`, it keeps its history there and has a UI and a scheduler. Without, it writes no file.
+    It keeps its history in `home`.
     """
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -63,15 +53,12 @@ def running_server(password: str, *, port: int = 0, home: Path | None = None) ->
         raise PetveilError(f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another") from None
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= NO_TELEMETRY | {"PREFECT_SERVER_API_AUTH_STRING": password}
-    if home:
-        environment |= LASTING | {"PREFECT_HOME": str(home), "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui")}
-    else:
-        environment |= TEMPORARY
+    environment |= SERVER_SETTINGS | {"PREFECT_HOME": str(home), "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui")}
     _keep_loopback_from_proxies()
-    with listener, (home / "server.log" if home else Path(os.devnull)).open("wb") as log:
+    with listener, (home / "server.log").open("wb") as log:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(listener.fileno()), "lasting" if home else "temporary"],
+            [sys.executable, "-P", "-m", __name__, str(listener.fileno())],
             env=environment,
             cwd=Path(__file__).parent,  # Prefect would read a .env or prefect.toml in ours
             pass_fds=[listener.fileno()],
@@ -98,32 +85,12 @@ def _leave_with_parent() -> None:
     os._exit(0)
 
 
-async def _create_tables() -> None:
-    """Replaying Prefect's migrations on an empty database takes seconds, and ends in these same tables."""
-    from prefect.server.database import provide_database_interface
-    from sqlalchemy.schema import CreateIndex, CreateTable
-
-    database = provide_database_interface()
-    async with (await database.engine()).begin() as connection:
-        for table in database.Base.metadata.tables.values():
-            await connection.execute(CreateTable(table))
-            for index in table.indexes:  # some are declared twice, which `create_all` refuses
-                await connection.execute(CreateIndex(index, if_not_exists=True))
-
-
-async def _serve(listener: socket.socket, is_temporary: bool) -> None:
+async def _serve(listener: socket.socket) -> None:
+    """The app that `prefect server start` serves. That command cannot be handed a socket, and outlives kill -9."""
     import uvicorn
-    from fastapi import FastAPI
-    from prefect.server.api.server import create_api_app, create_app
+    from prefect.server.api.server import create_app
 
-    if is_temporary:
-        # The API alone. Prefect's background services keep records for a UI, and there is none.
-        await _create_tables()
-        app = FastAPI()
-        app.mount("/api", create_api_app())
-    else:
-        app = create_app()
-    config = uvicorn.Config(app, log_level="error", lifespan="on")
+    config = uvicorn.Config(create_app(), log_level="error", lifespan="on")
     gc.freeze()
     gc.enable()
     await uvicorn.Server(config).serve([listener])
@@ -133,7 +100,7 @@ if __name__ == "__main__":
     gc.disable()  # start-up makes no garbage worth the search
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     try:
-        asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), is_temporary=sys.argv[2] == "temporary"))
+        asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1]))))
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(1)  # the other thread holds standard input, which would block an orderly end
