@@ -35,7 +35,8 @@ USER 10001:10001
 WORKDIR /tmp
 
 # A missing system library fails the build, not the first night's audit.
-RUN python -c "import ai_edge_litert.interpreter, cv2, open3d" && petveil --version && rm -rf /tmp/matplotlib
+RUN python -c "import ai_edge_litert.interpreter, cv2, petveil.pipeline.native as native; native.load_open3d()" \
+    && petveil --version && rm -rf /tmp/matplotlib
 
 ENTRYPOINT ["petveil"]
 CMD ["--help"]

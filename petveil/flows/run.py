@@ -79,7 +79,9 @@ class Run:
                     (self.store.root / section / scan.id).remove()
         known = self.each(partial(stored_result, self.store, settings=self.settings), scans)
         started: list[ScanResult | Future[ScanResult]] = []
-        self.workers.most = None if self.settings.wants_objectives else known.count(None) or len(scans)
+        unreleased = sum(scan.id not in self.register.scans for scan in scans) if self.is_defacing else 0
+        new = max(known.count(None), unreleased)
+        self.workers.most = None if self.settings.wants_objectives else new or len(scans)
         for scan, result in zip(scans, known, strict=True):
             if result:
                 started.append(result)

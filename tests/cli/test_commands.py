@@ -83,7 +83,8 @@ def test_a_scan_that_kills_its_worker_fails_alone(tmp_path):
         (save_study(tmp_path / "in", patient) / "CTres.nii").unlink()
     (tmp_path / "sitecustomize.py").write_text(KILL_WORKER)
     arguments = ("audit", tmp_path / "in", "--out", tmp_path / "out", "--workers", 2, "--json")
-    faults = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "PETVEIL_COMPUTE__RETRY_SECONDS": "0", "PETVEIL_COMPUTE__RETRIES": "1"}
+    faults = {"PETVEIL_COMPUTE__RETRY_SECONDS": "0", "PETVEIL_COMPUTE__RETRIES": "1"}
+    faults["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
     done = command(*arguments, env=os.environ | faults)
     assert done.returncode == 1, done.stderr
     assert [row["verdict"] for row in scans(tmp_path / "out").values()] == ["face", "unassessed", "face"]

@@ -39,6 +39,7 @@ class Pod:
         self.folder = node.folder / f"{self.component}-{address.split('.')[-1]}"
         self.log = self.folder / "log"
         self.process = None
+        self.has_restarted = False
         volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
         self.volumes = {mount["mountPath"]: volumes[mount["name"]] for mount in self.container["volumeMounts"]}
         self.mounts = {
@@ -56,8 +57,20 @@ class Pod:
         started = running(self._command(self.container), self.log, env=self._environment(), cwd=self.mounts["/tmp"])
         self.process = self.node.enter_context(started)
 
+    def restart_if_dropped(self):
+        """Once, as a kubelet would, for a worker whose scheduler hung up on it.
+
+        Python's `ssl` can blame one peer's broken pipe on another, healthy connection of the same thread:
+        https://github.com/python/cpython/issues/148594. Any other exit still fails the test.
+        """
+        has_exited = self.component == "worker" and self.process.poll() is not None
+        if has_exited and not self.has_restarted and "scheduler-connection-broken" in self.log.read_text():
+            self.has_restarted = True
+            self.start()
+
     def wait_until_ready(self):
         def is_ready():
+            self.restart_if_dropped()
             assert self.process.poll() is None, self.log.read_text()
             return all(self.passes(f"{kind}Probe") for kind in ("startup", "liveness", "readiness"))
 

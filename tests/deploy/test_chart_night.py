@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.tiny_cohort import add_heads
-from petveil.flows.runtime.cluster import LOCAL_CONFIG
+from petveil.flows.runtime.executor import ALLOCATOR
 from tests.deploy.control_plane import LEAST_VALUES
 from tests.deploy.local_node import LocalNode, selects
 from tests.service.servers import family, prefect_api, program, seaweedfs, wait_until
@@ -63,6 +63,7 @@ class Night:
         def found():
             time.sleep(0.5)
             for pod in self.node.pods:
+                pod.restart_if_dropped()
                 self._note_connections(pod)
             return self.runs(name, states)
 
@@ -183,9 +184,9 @@ def check_that_the_policies_allow_what_was_seen(night):
 
 
 def check_the_workers(night):
-    allocator = {key.split(".")[-1]: str(value) for key, value in LOCAL_CONFIG.items() if "MALLOC" in key}
+    allocator = {name: str(size) for name, size in ALLOCATOR.items()}
     workers = [pod for pod in night.node.pods if pod.component == "worker"]
     assert len(workers) == 2 and len(allocator) == 2
     for pod in workers:
-        assert any(allocator.items() <= process.environ().items() for process in family(pod.process.pid))
         pod.wait_until_ready()
+        assert any(allocator.items() <= process.environ().items() for process in family(pod.process.pid))

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from datetime import datetime
@@ -13,6 +14,8 @@ import psutil
 import pytest
 
 import petveil
+from benchmarks.tiny_cohort import add_blobs
+from petveil.flows.runtime.tracker import NO_TELEMETRY
 from petveil.storage.store.lock import exclusive
 from tests.service.servers import family, free_ports, is_alive, prefect_api, running, wait_until
 
@@ -45,6 +48,14 @@ settings.settle_seconds = 86400
 command = "simulate"
 out = "HUSH-model"
 settings = {iterations = 4, noise = 1, readers = "2-3"}
+"""
+OWN_FLOW = """
+import petveil, prefect.runtime
+@prefect.flow
+def ours():
+    petveil.audit("cohort", "out")
+    print(prefect.runtime.flow_run.id)
+ours()
 """
 
 
@@ -97,9 +108,11 @@ def service(heads, tmp_path_factory):
     broken = folder / "HUSH-cohort" / "HUSH_Cy" / "HUSH-study" / "SUV.nii.gz"
     broken.write_bytes(broken.read_bytes()[:5000])
     (folder / "jobs.toml").write_text(JOBS)
-    port, health_port = free_ports(2)
+    port, health_port, closed_port = free_ports(3)
     command = [sys.executable, "-m", "petveil", "serve", "--config=jobs.toml", "--state=state", f"--port={port}"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    # Nothing would work if requests for our own server went to the proxy.
+    environment |= {"http_proxy": f"http://127.0.0.1:{closed_port}", "no_proxy": "hospital.example"}
     log = folder / "serve.log"
     with running([*command, f"--health-port={health_port}"], log, cwd=folder, env=environment) as process:
         wait_until(lambda: "Serving" in log.read_text() or process.poll() is not None)
@@ -208,6 +221,18 @@ def test_failed_and_chosen_patients_rerun_one_after_the_other(service, first_run
     assert datetime.fromisoformat(failed["end_time"]) <= datetime.fromisoformat(chosen["start_time"])
     assert service.patients(failed["id"], 1) == {alias["HUSH_Cy"]: "COMPLETED"}
     assert service.patients(chosen["id"], 1) == {alias["HUSH_Bob"]: "COMPLETED"}
+
+
+def test_a_callers_own_flow_shows_the_audit_on_the_server_of_its_profile(service, tmp_path):
+    add_blobs(tmp_path / "cohort", range(1))
+    server = f'PREFECT_API_URL = "http://127.0.0.1:{service.port}/api"\nPREFECT_API_AUTH_STRING = "{service.password}"'
+    (tmp_path / "profiles.toml").write_text(f'active = "ours"\n[profiles.ours]\n{server}\n')
+    (tmp_path / "script.py").write_text(OWN_FLOW)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment |= NO_TELEMETRY | {"PREFECT_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert list(service.patients(done.stdout.strip(), 1).values()) == ["COMPLETED"]
 
 
 def test_no_path_name_or_picture_reached_prefect_or_a_log(service, first_run):

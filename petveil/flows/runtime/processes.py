@@ -26,7 +26,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 class _Child:
     def __init__(self) -> None:
         self.pipe, theirs = Pipe()
-        environment = ONE_THREAD | {name: str(size) for name, size in ALLOCATOR.items()} | dict(os.environ)
+        environment = os.environ | ONE_THREAD | {name: str(size) for name, size in ALLOCATOR.items()}
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "petveil.flows.runtime.child", str(theirs.fileno())],
