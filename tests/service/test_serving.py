@@ -175,7 +175,8 @@ def test_a_missing_cohort_fails_the_run_and_status_says_why(service):
 def test_a_run_that_assessed_nothing_is_not_green(service, first_run):
     run = service.reach(service.start("audit/arriving"))
     assert run["state_type"] == "FAILED" and "Nothing was assessed. Unassessed: 6 of 6 files" in run["state"]["message"]
-    shutil.copytree(service.out, service.folder / "HUSH-arriving", dirs_exist_ok=True)
+    without_failures = shutil.ignore_patterns("failures")  # a file that has failed stays failed until it is read
+    shutil.copytree(service.out, service.folder / "HUSH-arriving", ignore=without_failures, dirs_exist_ok=True)
     run = service.reach(service.start("audit/arriving"))
     assert run["state_type"] == "COMPLETED" and "Unassessed: 1 of 6 files" in run["state"]["message"]
 
