@@ -22,6 +22,8 @@ from petveil.flows.matching import match
 from petveil.flows.paper.photos import landmark_photos
 from petveil.flows.run import Run, open_run
 from petveil.pipeline.faces.sculpt import Shape
+from petveil.pipeline.matching.matchers import MATCHERS
+from petveil.pipeline.matching.matchers.base import Denoiser
 from petveil.pipeline.pictures.landmarks import Landmarker
 from petveil.settings import load_settings
 from petveil.stages.audit.comparisons import Comparison, Entry, Side, summarise
@@ -78,7 +80,9 @@ def main(folder: Path, workers: int) -> None:
             photos = landmark_photos(run, *find_photos(folder / "portraits", run.store))
 
         def comparison(matcher: str, patients: int) -> Comparison:
-            return Comparison(matcher, "none", *(Side(name, own[:patients]) for name, own in entries.items()), photos)
+            return Comparison(
+                MATCHERS[matcher], Denoiser.NONE, *(Side(name, own[:patients]) for name, own in entries.items()), photos
+            )
 
         for matcher in ("icp", "procrustes", "unaligned"):
             one = comparison(matcher, PATIENTS)

@@ -1,10 +1,11 @@
 """The audit flow: verdicts, matching, review sheets and report."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.util import find_spec
-from typing import Any
+from typing import cast
 
 from petveil.errors import PetveilError
 from petveil.flows.matching import match
@@ -13,7 +14,10 @@ from petveil.flows.paper.objectives import score_objectives
 from petveil.flows.paper.photos import landmark_photos
 from petveil.flows.run import Choice, Run, futures_in, open_run
 from petveil.flows.runtime.progress import progress
+from petveil.pipeline.matching.matchers.base import Denoiser
 from petveil.report.audit import audit_report
+from petveil.report.paper_summary import Training
+from petveil.report.summary import AuditSummary, RunFacts, Summary, is_defacing
 from petveil.settings import Exclusions, Settings
 from petveil.stages.audit.comparisons import MATCH_COLUMNS, Photos, audit_comparisons, match_rows, why_no_matching
 from petveil.stages.audit.review import Sheet, audit_sheets, draw_sheet, tidy_review, write_review_index
@@ -30,11 +34,9 @@ from petveil.storage.release.withdrawals import read_withdrawals
 from petveil.storage.store.results import SCAN_COLUMNS, ScanResult, representatives
 from petveil.terms import Modality
 
-Summary = dict[str, Any]
 
-
-def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
-    is_deep = "deep" in settings.denoise
+def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choice) -> AuditSummary:
+    is_deep = Denoiser.DEEP in settings.denoise
     if is_deep and not settings.compute.scheduler and not (find_spec("torch") and find_spec("safetensors")):
         raise PetveilError(
             "the deep denoiser needs torch: pip install torch safetensors, or give --denoise none,classic"
@@ -51,7 +53,7 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
         started = run.start_scans(choice)
         jobs = futures_in(started)
 
-        def audit() -> Summary:
+        def audit() -> AuditSummary:
             with progress("Auditing", jobs):
                 results = run.finish_scans(started)
             excluded = exclude(run.store, results, settings.exclusions, listed)
@@ -69,14 +71,17 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
                 map(dict.__or__, scan_rows(results), reasons, strict=True),
             )
             write_csv(out / "matches.csv", MATCH_COLUMNS, (row for pair in matched for row in match_rows(*pair)))
-            summary = audit_summary(run.cohort, results, matched, settings, kept) | {
+            summary: AuditSummary = {
+                **audit_summary(run.cohort, results, matched, settings, kept),
                 "exclusions": excluded.summary(results) if settings.exclusions != Exclusions() else None,
                 "objectives": score_objectives(run, kept, matched) if settings.wants_objectives else None,
-                "training": training,
-                "photos": photos and photos.summary(),
+                "training": cast(Training | None, training),
+                "photos": photos.summary() if photos else None,
+                "run": run_facts(run, results),
             }
-            if summary["objectives"]:
-                write_csv(out / "objectives.csv", OBJECTIVE_COLUMNS, objective_rows(summary), private=False)
+            if objectives := summary["objectives"]:
+                rows = objective_rows(objectives, summary["matching"])
+                write_csv(out / "objectives.csv", OBJECTIVE_COLUMNS, rows, private=False)
             return publish(run, summary, results, audit_report)
 
         return run.tracker.flow("audit", audit, trouble=trouble_in, has_work=bool(jobs))
@@ -88,13 +93,17 @@ def review(run: Run, sheets: Sequence[Sheet], results: Sequence[ScanResult]) -> 
     write_review_index(run.out, sheets, results)
 
 
-def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: Callable[[Summary], str]) -> Summary:
-    """Write the two shareable files, and show Prefect's UI what may be shown there."""
-    summary["run"] = run_counts(results) | {
+def run_facts(run: Run, results: Sequence[ScanResult]) -> RunFacts:
+    return {
+        **run_counts(results),
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "tiles": run.tiles_computed,
         "seconds": round(time.monotonic() - run.started, 1),
     }
+
+
+def publish[S: Summary](run: Run, summary: S, results: Sequence[ScanResult], report: Callable[[S], str]) -> S:
+    """Write the two shareable files, and show Prefect's UI what may be shown there."""
     write_file(run.out / "report.html", report(summary), private=False)
     write_json(run.out / "summary.json", summary, private=False)
     if run.tracker.is_watched:
@@ -102,14 +111,14 @@ def publish(run: Run, summary: Summary, results: Sequence[ScanResult], report: C
 
         failures = [(run.store.alias(r.scan.patient), r.modality, r.public_reason) for r in results if r.has_failed]
         show_run(summary, failures)
-    return summary
+    return json.loads(json.dumps(summary))  # as the file has it, with plain text in place of enums
 
 
 def trouble_in(summary: Summary) -> str | None:
     run, files = summary["run"], summary["cohort"]["files"]
-    if summary.get("faces_still_match"):
+    if is_defacing(summary) and summary["faces_still_match"]:
         return "The defaced files were held back: their faces still match more often than chance."
-    if summary.get("matching_unmeasured"):
+    if is_defacing(summary) and summary["matching_unmeasured"]:
         return "The defaced files were held back: their faces could not be compared with the originals."
     if run["waiting"] == files:
         return "Nothing was assessed."

@@ -5,28 +5,34 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from petveil.errors import PetveilError, ScanError
-from petveil.flows.audit import Summary, publish, review, trouble_in
+from petveil.flows.audit import publish, review, run_facts, trouble_in
 from petveil.flows.matching import match
 from petveil.flows.run import Choice, Run, drop_scans, futures_in, open_run, public_cause
 from petveil.flows.runtime.progress import progress
 from petveil.report.deface import deface_report
+from petveil.report.summary import DefaceSummary, MatchRates, ReleaseFacts, Stage
 from petveil.settings import Settings
 from petveil.stages.attempt import LazyFunction
 from petveil.stages.audit.comparisons import MATCH_COLUMNS, Comparison, Match, audit_comparisons, match_rows, summarise
 from petveil.stages.audit.summary import audit_summary, scan_rows
 from petveil.stages.deface.jobs import StudyJob, note_unheeded_masks, plan_jobs
 from petveil.stages.deface.stored_release import standing_releases
-from petveil.stages.deface.summary import comparisons_after, lesion_rows, release_sheets, release_summary
+from petveil.stages.deface.summary import (
+    comparisons_after,
+    defacing_matchers,
+    lesion_rows,
+    release_sheets,
+    release_summary,
+)
 from petveil.stages.release import earlier
 from petveil.stages.release.matching_proof import (
     STILL_MATCH,
     UNMEASURED,
-    faces_still_match,
+    cohort_proof,
     held_back,
-    matching_unmeasured,
 )
 from petveil.stages.release.publication import next_register, publish_release
 from petveil.stages.release.whole_cases import withhold_broken_cases
@@ -41,11 +47,15 @@ from petveil.storage.store.ledger import AS_DEFACED, Ledger
 from petveil.storage.store.results import SCAN_COLUMNS, ScanResult
 from petveil.terms import Modality, Outcome, Verdict
 
-#: `before` or `after` defacing, the queries' modality, the comparison, and its matches.
-Matched = list[tuple[str, Modality, Comparison, list[Match]]]
+
+class Matched(NamedTuple):
+    stage: Stage
+    query: Modality
+    comparison: Comparison
+    matches: list[Match]
 
 
-def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choice) -> Summary:
+def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choice) -> DefaceSummary:
     key_file = locate(settings.defacing.key_file) if settings.defacing.key_file else out / "pseudonyms.key"
     if is_inside(out, cohort):
         raise PetveilError(f"{out}: the output folder is inside the cohort, which is never changed; choose one outside")
@@ -54,7 +64,7 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
     kept = {
         name: getattr(settings, name) for name in ("min_confidence", "settle_seconds", "models", "defacing", "compute")
     }
-    settings = Settings.model_construct(matchers=tuple(dict.fromkeys(("surface", "head", *settings.matchers))), **kept)
+    settings = Settings.model_construct(matchers=defacing_matchers(settings.matchers), **kept)
     check = partial(earlier.check_rerun, None if settings.defacing.keep_names else key_file, settings.defacing)
     with open_run("deface", cohort, out, settings, check) as run:
         output = OutputFolder(out, run.store)
@@ -65,7 +75,7 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         audits = futures_in(started)
         has_work = bool(audits) or not (out / MANIFEST).exists()
 
-        def deface() -> Summary:
+        def deface() -> DefaceSummary:
             with progress("Auditing", audits):
                 results = run.finish_scans(started)
             return _deface(run, output, key, results)
@@ -73,7 +83,7 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         return run.tracker.flow("deface", deface, trouble=trouble_in, has_work=has_work)
 
 
-def _deface(run: Run, output: OutputFolder, key: bytes | None, results: list[ScanResult]) -> Summary:
+def _deface(run: Run, output: OutputFolder, key: bytes | None, results: list[ScanResult]) -> DefaceSummary:
     jobs, refused = plan_jobs(run.cohort, results, key, run.register.first_names, run.settings)
     absent = _absent_to_keep(run, jobs)
     kept = earlier.kept_releases(run.store, run.register, results, absent)
@@ -87,12 +97,12 @@ def _deface(run: Run, output: OutputFolder, key: bytes | None, results: list[Sca
     unstored = {scan_id for scan_id, is_stored in zip(kept, stored, strict=True) if not is_stored}
     passed = sorted([*own, *kept.values()], key=lambda release: release.original.scan.path)
     matched = _match(run, [release for release in passed if release.original.scan.id not in unstored])
-    matching = _matching_summary(matched)
+    proof = cohort_proof(_rates(matched), _rates(matched, other_studies=True))
     # A file that was held back is let out only by a matching in which it takes part.
     held = {scan_id for scan_id in unstored if run.register.scans[scan_id].is_held}
-    if matching["faces_still_match"] or matching["matching_unmeasured"]:
+    if proof["faces_still_match"] or proof["matching_unmeasured"]:
         held |= held_back(release for release in passed if release.original.scan.id not in unstored)
-    reason = STILL_MATCH if matching["faces_still_match"] else UNMEASURED
+    reason = STILL_MATCH if proof["faces_still_match"] else UNMEASURED
     releases = [
         replace(r, outcome=Outcome.WITHHELD, reason=reason, public_reason=reason, path=None)
         if r.original.scan.id in held
@@ -105,8 +115,13 @@ def _deface(run: Run, output: OutputFolder, key: bytes | None, results: list[Sca
     rows = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + left_out
     write_csv(run.out / "left_out.csv", ("path", "reason"), ({"path": p, "reason": why} for p, why in sorted(rows)))
     pruned = len(run.absent) - len(absent) if run.settings.defacing.prune else 0
-    counts = {"held_back": len(held), "kept_from_earlier": len(kept), "pruned": pruned}
-    released = release_summary(releases, len(left_out), set_aside, unheeded) | matching | counts
+    released: ReleaseFacts = {
+        **release_summary(releases, len(left_out), set_aside, unheeded),
+        **proof,
+        "held_back": len(held),
+        "kept_from_earlier": len(kept),
+        "pruned": pruned,
+    }
     return _report(run, releases, unstored, matched, released)
 
 
@@ -167,27 +182,20 @@ def _deface_studies(
     return [release for study in studies for release in study]
 
 
-def _match(run: Run, releases: Sequence[Release]) -> Matched:
+def _match(run: Run, releases: Sequence[Release]) -> list[Matched]:
     before = audit_comparisons([release.original for release in releases], run.settings)
-    stages = [("before", Modality.PET, comparison) for comparison in before]
-    stages += [("after", *pair) for pair in comparisons_after(releases, run.settings)]
+    stages = [(Stage.BEFORE, Modality.PET, comparison) for comparison in before]
+    stages += [(Stage.AFTER, *pair) for pair in comparisons_after(releases, run.settings)]
     found = match(run, [comparison for _, _, comparison in stages])
-    return [(*stage, matches) for stage, matches in zip(stages, found, strict=True)]
+    return [Matched(*stage, matches) for stage, matches in zip(stages, found, strict=True)]
 
 
-def _matching_summary(matched: Matched) -> dict[str, Any]:
-    rates = {
-        name: [
-            entry | {"stage": stage, "query": modality}
-            for stage, modality, comparison, found in matched
-            if (entry := summarise(comparison, found, other_studies=other_studies))
-        ]
-        for name, other_studies in (("matching", False), ("matching_other_studies", True))
-    }
-    return rates | {
-        "faces_still_match": any(map(faces_still_match, rates.values())),
-        "matching_unmeasured": matching_unmeasured(rates["matching"] or rates["matching_other_studies"]),
-    }
+def _rates(matched: Sequence[Matched], *, other_studies: bool = False) -> list[MatchRates]:
+    return [
+        entry | {"stage": stage, "query": modality}
+        for stage, modality, comparison, found in matched
+        if (entry := summarise(comparison, found, other_studies=other_studies))
+    ]
 
 
 def _release(
@@ -245,18 +253,27 @@ def _causes(releases: Sequence[Release]) -> str:
     )
 
 
-def _report(run: Run, releases: list[Release], unstored: set[str], matched: Matched, released: Summary) -> Summary:
+def _report(
+    run: Run, releases: list[Release], unstored: set[str], matched: Sequence[Matched], released: ReleaseFacts
+) -> DefaceSummary:
     results = [release.original for release in releases]
     review(run, release_sheets([r for r in releases if r.original.scan.id not in unstored]), results)
     rows = [row | release.row() for row, release in zip(scan_rows(results), releases, strict=True)]
     rows = [row | {"in_matching": "no"} if row["id"] in unstored else row for row in rows]
     write_csv(run.out / "scans.csv", (*SCAN_COLUMNS, *RELEASE_COLUMNS), rows)
     write_csv(run.out / "lesions.csv", LESION_COLUMNS, lesion_rows(releases))
-    rows = [row | {"stage": stage} for stage, _, comparison, found in matched for row in match_rows(comparison, found)]
+    rows = [{**row, "stage": stage} for stage, _, comparison, found in matched for row in match_rows(comparison, found)]
     write_csv(run.out / "matches.csv", (*MATCH_COLUMNS, "stage"), rows)
-    before = [(comparison, found) for stage, _, comparison, found in matched if stage == "before"]
-    summary = audit_summary(run.cohort, results, before, run.settings) | released
-    return publish(run, summary, list(map(_as_counted, releases)), deface_report)
+    before = [(comparison, found) for stage, _, comparison, found in matched if stage == Stage.BEFORE]
+    counted = list(map(_as_counted, releases))
+    summary: DefaceSummary = {
+        **audit_summary(run.cohort, results, before, run.settings),
+        "matching": _rates(matched),
+        "matching_other_studies": _rates(matched, other_studies=True),
+        **released,
+        "run": run_facts(run, counted),
+    }
+    return publish(run, summary, counted, deface_report)
 
 
 def _as_counted(release: Release) -> ScanResult:

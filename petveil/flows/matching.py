@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from petveil.flows.run import Run
+from petveil.pipeline.matching.learning import fold_of
+from petveil.pipeline.matching.matchers.base import Matcher
 from petveil.stages.audit.comparisons import Comparison, Entry, Match, Side
-from petveil.stages.audit.matrix import Tile, fill_tile, pack_block, rank_row
+from petveil.stages.audit.matrix import Row, Tile, fill_tile, pack_block, rank_in_folds, rank_row
 from petveil.stages.audit.plan import MATRIX_VERSION
 from petveil.storage.store.blocks import Block, plan_blocks
 from petveil.storage.store.groups import Group, key_of
@@ -19,11 +21,11 @@ def match(run: Run, comparisons: Sequence[Comparison]) -> list[list[Match]]:
     blocks: dict[str, list[Block]] = {}
     packing: list[Future[None]] = []
     for one in comparisons:
-        for side in (one.queries, one.gallery):
+        for side, feature in ((one.queries, one.matcher.queries), (one.gallery, one.matcher.gallery)):
             if side.name not in blocks:
                 blocks[side.name] = plan_blocks(run.store, side.name, [e.member for e in side.entries if e.member])
                 new = [block for block in blocks[side.name] if not block.is_stored]
-                packing += [run.workers.submit(pack_block, run.store, block, one.matcher) for block in new]
+                packing += [run.workers.submit(pack_block, run.store, block, feature) for block in new]
     run.all_of("Packing faces into blocks", packing)
 
     grids = [_tiles(run, one, blocks[one.queries.name], blocks[one.gallery.name]) for one in comparisons]
@@ -42,12 +44,17 @@ def match(run: Run, comparisons: Sequence[Comparison]) -> list[list[Match]]:
     return [_matches(one, ranked) for one, ranked in zip(comparisons, rows, strict=True)]
 
 
+def _version(matcher: Matcher) -> int:
+    """Both start at 1 and only rise, so raising either outdates this matcher's tiles and ranks."""
+    return MATRIX_VERSION + matcher.version - 1
+
+
 def _tiles(run: Run, comparison: Comparison, queries: list[Block], gallery: list[Block]) -> list[list[Tile]]:
     """The photos' columns are stored apart, so that a run without photos leaves them be."""
-    key = key_of(MATRIX_VERSION, comparison.matcher)
+    key = key_of(_version(comparison.matcher), comparison.matcher.name)
     grid: list[list[Tile]] = [[] for _ in queries]
     for suffix, columns in [
-        ("", gallery),
+        ("", [] if comparison.matcher.learn else gallery),
         *([(".photos", comparison.photos.blocks)] if comparison.photos.blocks else []),
     ]:
         matrix = run.store.section("matrices", comparison.name + suffix)
@@ -66,7 +73,7 @@ def _start_ranking(
     jobs: list[Future[None]],
 ) -> list[tuple[Block, Group]]:
     """A row's ranks lie beside its tiles, under the name of its block."""
-    if not gallery:
+    if not gallery or not queries:
         return []
     entries = [*comparison.queries.entries, *comparison.gallery.entries]
     patients = {name: number for number, name in enumerate(sorted({entry.patient for entry in entries}))}
@@ -78,23 +85,24 @@ def _start_ranking(
             (patients[by_member[m].patient], studies[by_member[m].study]) for block in blocks for m in block.members
         ]
 
-    gallery_labels = labels(comparison.gallery, gallery)
-    gallery_key = key_of(MATRIX_VERSION, [block.key for block in (*gallery, *comparison.photos.blocks)], gallery_labels)
+    matcher, gallery_labels = comparison.matcher, labels(comparison.gallery, gallery)
+    shared_key = key_of(_version(matcher), [b.key for b in (*gallery, *comparison.photos.blocks)], gallery_labels)
+    folds = np.array([fold_of(patient) for patient in patients])
+    if matcher.learn:
+        shared_key = key_of(shared_key, [b.key for b in queries], labels(comparison.queries, queries), folds.tolist())
     rows = []
-    for block, tiles in zip(queries, grid, strict=True):
-        group, query_labels = (
-            run.store.root / "matrices" / comparison.name / block.key,
-            labels(comparison.queries, [block]),
-        )
-        key = key_of(gallery_key, query_labels)
-        if not group.receipt(key):
-            jobs.append(
-                run.workers.submit(
-                    rank_row, group, key, tiles, comparison.matcher, np.array(query_labels), np.array(gallery_labels)
-                )
-            )
-        rows.append((block, group))
-    return rows
+    for block in queries:
+        group, own = run.store.root / "matrices" / comparison.name / block.key, labels(comparison.queries, [block])
+        rows.append(Row(group, key_of(shared_key, own), block.group, np.array(own), folds[[p for p, _ in own]]))
+    missing = [(row, tiles) for row, tiles in zip(rows, grid, strict=True) if not row.group.receipt(row.key)]
+    columns = np.array(gallery_labels)
+    if not matcher.learn:
+        jobs += [
+            run.workers.submit(rank_row, r.group, r.key, tiles, matcher, r.labels, columns) for r, tiles in missing
+        ]
+    elif missing:
+        jobs.append(run.workers.submit(rank_in_folds, rows, [block.group for block in gallery], columns, matcher))
+    return [(block, row.group) for block, row in zip(queries, rows, strict=True)]
 
 
 def _matches(comparison: Comparison, rows: list[tuple[Block, Group]]) -> list[Match]:

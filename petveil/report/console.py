@@ -1,36 +1,47 @@
 """What the commands print."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from petveil.report.status import FileState, ScanState, Status
+from petveil.terms import Outcome, Verdict
+
+if TYPE_CHECKING:
+    from petveil.report.summary import Summary
 
 MOST_FAILURES_LISTED = 40
 
 
-def has_gaps(summary: dict[str, Any]) -> bool:
-    return bool(summary["verdicts"]["unassessed"] or summary.get("outcomes", {}).get("withheld"))
+def has_gaps(summary: Summary) -> bool:
+    from petveil.report.summary import is_defacing
+
+    return bool(
+        summary["verdicts"][Verdict.UNASSESSED] or (is_defacing(summary) and summary["outcomes"][Outcome.WITHHELD])
+    )
 
 
-def summary_text(summary: dict[str, Any], out: str) -> str:
+def summary_text(summary: Summary, out: str) -> str:
     from petveil.report import findings
     from petveil.report.page import count_of
+    from petveil.report.summary import is_defacing
 
-    run, folder, is_defacing = summary["run"], out.rstrip("/"), "outcomes" in summary
+    run, folder = summary["run"], out.rstrip("/")
     lines = [
         findings.headline(summary),
         findings.held_back(summary),
         f"{findings.extent_of(summary)} ({run['computed']} computed, {run['reused']} reused)",
         f"Verdicts: {_counts(summary['verdicts'])}",
-        f"Outcomes: {_counts(summary['outcomes'])}" if is_defacing else None,
+        f"Outcomes: {_counts(summary['outcomes'])}" if is_defacing(summary) else None,
         *findings.of_earlier_runs(summary),
         *_matching_lines(summary),
         findings.guessed_grouping(summary, f"{folder}/"),
     ]
-    if unheeded := summary.get("unheeded_masks"):
+    if is_defacing(summary) and (unheeded := summary["unheeded_masks"]):
         lines.append(f"{count_of(unheeded, 'mask')} may mark a lesion that was not kept; {folder}/scans.csv says why")
     if has_gaps(summary):
         lines.append(f"Not assessed is not safe. For the causes, run: petveil status {shlex.quote(out)}")
-    if not is_defacing:
+    if not is_defacing(summary):
         if with_text := summary["hidden_text"]["files"]:
             lines.append(f"Headers or sidecars could hold a name or date in {count_of(with_text, 'file')}.")
         lines.append("Do not share the cohort as anonymous." if findings.may_identify(summary) else None)
@@ -43,21 +54,22 @@ def summary_text(summary: dict[str, Any], out: str) -> str:
     return "\n".join([*filter(None, lines), f"Report: {folder}/report.html"])
 
 
-def _matching_lines(summary: dict[str, Any]) -> Iterator[str]:
+def _matching_lines(summary: Summary) -> Iterator[str]:
     from petveil.report import findings
     from petveil.report.headline import beats_guessing, best_of_stage, main_entries, shows_link, strongest
     from petveil.report.page import percent
+    from petveil.report.summary import Stage, is_defacing
 
     if not (entries := main_entries(summary)):
         yield f"No matching. {findings.why_unmeasured(summary)}"
         return
-    if "outcomes" not in summary:
+    if not is_defacing(summary):
         leading = {"Matching": strongest(entries)}
     else:
-        leading = {"Before": best_of_stage(entries, "before")}
-        if summary["outcomes"]["defaced"] or summary.get("held_back"):
-            leading["After"] = best_of_stage(entries, "after")
-            leading["After, by the rest of the head"] = best_of_stage(entries, "after", by_head=True)
+        leading = {"Before": best_of_stage(entries, Stage.BEFORE)}
+        if summary["outcomes"][Outcome.DEFACED] or summary.get("held_back"):
+            leading["After"] = best_of_stage(entries, Stage.AFTER)
+            leading["After, by the rest of the head"] = best_of_stage(entries, Stage.AFTER, by_head=True)
     for heading, best in leading.items():
         if not best:
             yield f"{heading}: not measured"
@@ -70,11 +82,11 @@ def _matching_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield " ".join(filter(None, [rate, findings.misses(best), luck]))
 
 
-def status_text(status: dict[str, Any], patients: Sequence[str], everything: bool) -> str:
+def status_text(status: Status, patients: Sequence[str], everything: bool) -> str:
     run = status["run"]
     lines = [f"The {run['command']} that started {run['started']}: {run['state']}" if run else "No run has started."]
-    if run.get("cause"):
-        lines.append(f"  {_printable(run['cause'])}. Run the same command again to go on.")
+    if cause := run.get("cause"):
+        lines.append(f"  {_printable(cause)}. Run the same command again to go on.")
     lines += [f"Files: {_counts(status['files'])}", f"Verdicts: {_counts(status['verdicts'])}"]
     if patients:
         listed = [scan for scan in status["scans"] if scan["patient"] in patients or scan["opaque_id"] in patients]
@@ -90,9 +102,9 @@ def status_text(status: dict[str, Any], patients: Sequence[str], everything: boo
     return "\n".join(lines)
 
 
-def _needs_a_look(scan: dict[str, Any]) -> bool:
+def _needs_a_look(scan: ScanState) -> bool:
     """It failed, or waits for a reason."""
-    return scan["state"] == "failed" or bool(scan["state"] == "to_do" and scan["reason"])
+    return scan["state"] == FileState.FAILED or bool(scan["state"] == FileState.TO_DO and scan["reason"])
 
 
 def verify_text(faults: Sequence[str], out: str) -> str:
@@ -110,7 +122,7 @@ def forget_text(removed: dict[str, Any]) -> str:
     return "\n".join(map(_printable, removed["notes"]))
 
 
-def _counts(counts: dict[str, int]) -> str:
+def _counts[Name: str](counts: Mapping[Name, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 

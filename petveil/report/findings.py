@@ -1,15 +1,19 @@
 """What a run found, in the words that its report, the terminal and Prefect all use. None holds a path or an id."""
 
-from typing import Any
-
-from petveil.report.headline import Entry, beats_guessing, best_of_stage, is_measured, main_entries, shows_link
+from petveil.report.headline import beats_guessing, best_of_stage, is_measured, main_entries, shows_link
 from petveil.report.page import count_of, percent
-
-Summary = dict[str, Any]
+from petveil.report.summary import (
+    DefaceSummary,
+    MatchRates,
+    Stage,
+    Summary,
+    is_defacing,
+)
+from petveil.terms import Outcome, Verdict
 
 
 def headline(summary: Summary) -> str:
-    return _defacing_headline(summary) if "outcomes" in summary else _audit_headline(summary)
+    return _defacing_headline(summary) if is_defacing(summary) else _audit_headline(summary)
 
 
 def extent_of(summary: Summary) -> str:
@@ -20,10 +24,10 @@ def extent_of(summary: Summary) -> str:
 
 def may_identify(summary: Summary) -> bool:
     """Whether anything that the audit met speaks against sharing the cohort as it is."""
-    return summary["verdicts"]["no_head"] < summary["cohort"]["files"] or bool(summary["hidden_text"]["files"])
+    return summary["verdicts"][Verdict.NO_HEAD] < summary["cohort"]["files"] or bool(summary["hidden_text"]["files"])
 
 
-def refusal(summary: Summary) -> str | None:
+def refusal(summary: DefaceSummary) -> str | None:
     """Why the defaced copy must not be shared."""
     if summary.get("faces_still_match"):
         return "its faces still match more often than chance"
@@ -32,19 +36,19 @@ def refusal(summary: Summary) -> str | None:
     return None
 
 
-def doubt(summary: Summary) -> str | None:
+def doubt(summary: DefaceSummary) -> str | None:
     """Why a person should look before the defaced copy is shared."""
-    if beats_guessing(best_of_stage(main_entries(summary), "after")):
+    if beats_guessing(best_of_stage(main_entries(summary), Stage.AFTER)):
         return "defaced faces found their own CT more often than guessing would, though so few matches can be luck"
     return None
 
 
-def released(summary: Summary) -> int:
-    return summary["outcomes"]["defaced"] + summary["outcomes"]["no_head"]
+def released(summary: DefaceSummary) -> int:
+    return summary["outcomes"][Outcome.DEFACED] + summary["outcomes"][Outcome.NO_HEAD]
 
 
 def held_back(summary: Summary) -> str | None:
-    if not (count := summary.get("held_back")):
+    if not is_defacing(summary) or not (count := summary.get("held_back")):
         return None
     files = count_of(count, "file that passed its own checks was", "files that passed their own checks were")
     return f"{files} not published, since the proof across the cohort failed."
@@ -52,12 +56,14 @@ def held_back(summary: Summary) -> str | None:
 
 def of_earlier_runs(summary: Summary) -> list[str]:
     """What became of files that were in the copy before this run."""
+    if not is_defacing(summary):
+        return []
     fates = {
-        "kept_from_earlier": "of earlier runs kept as released",
-        "pruned": "of earlier runs removed, as --prune asked",
-        "set_aside": "moved from the copy to set-aside/",
+        "of earlier runs kept as released": summary.get("kept_from_earlier"),
+        "of earlier runs removed, as --prune asked": summary.get("pruned"),
+        "moved from the copy to set-aside/": summary.get("set_aside"),
     }
-    return [f"{count_of(summary[name], 'file')} {fate}." for name, fate in fates.items() if summary.get(name)]
+    return [f"{count_of(count, 'file')} {fate}." for fate, count in fates.items() if count]
 
 
 def guessed_grouping(summary: Summary, folder: str = "") -> str | None:
@@ -66,21 +72,21 @@ def guessed_grouping(summary: Summary, folder: str = "") -> str | None:
     return f"Patients were grouped by a guess from the files' names. Confirm it in {folder}patients-to-confirm.csv."
 
 
-def top_rate(entry: Entry) -> str:
+def top_rate(entry: MatchRates) -> str:
     first = entry["top"]["1"]
     if not is_measured(entry):
         return "not measured"
     return f"{percent(first['rate'])} (95% interval {percent(first['low'])} to {percent(first['high'])})"
 
 
-def misses(entry: Entry) -> str | None:
+def misses(entry: MatchRates) -> str | None:
     if not entry["misses"]:
         return None
     counted = "counts as a miss" if entry["misses"] == 1 else "count as misses"
     return f"{entry['misses']:,} of {entry['queries']:,} could not be measured, and {counted}."
 
 
-def meaning(entry: Entry) -> str:
+def meaning(entry: MatchRates) -> str:
     """What a rate supports, and no more."""
     if shows_link(entry):
         return "So these scans can be linked to other scans of the same people."
@@ -94,25 +100,25 @@ def why_unmeasured(summary: Summary) -> str:
 
 def _audit_headline(summary: Summary) -> str:
     found, with_text = summary["verdicts"], summary["hidden_text"]["files"]
-    if found["face"]:
+    if found[Verdict.FACE]:
         patients = summary["patients_with_face"]
         faces = "face" if patients == 1 else "faces"
         return f"This cohort is not anonymous: it shows the {faces} of {count_of(patients, 'patient')}"
-    if unsure := found["head"] + found["unassessed"]:
+    if unsure := found[Verdict.HEAD] + found[Verdict.UNASSESSED]:
         return f"No face was recognised, but {count_of(unsure, 'file')} could still hold one"
     if with_text:
         return f"No file shows a head, but {count_of(with_text, 'file')} could hold a name or date"
     return "No file in this cohort shows a head"
 
 
-def _defacing_headline(summary: Summary) -> str:
+def _defacing_headline(summary: DefaceSummary) -> str:
     done = summary["outcomes"]
-    withheld = f"{count_of(done['withheld'], 'file was', 'files were')} withheld"
+    withheld = f"{count_of(done[Outcome.WITHHELD], 'file was', 'files were')} withheld"
     if cause := refusal(summary):
         return f"Do not share this copy: {cause}"
-    if done["defaced"]:
-        removed = f"The face was removed from {count_of(done['defaced'], 'file')}"
-        return f"{removed}; {withheld}" if done["withheld"] else removed
-    if done["withheld"]:
+    if done[Outcome.DEFACED]:
+        removed = f"The face was removed from {count_of(done[Outcome.DEFACED], 'file')}"
+        return f"{removed}; {withheld}" if done[Outcome.WITHHELD] else removed
+    if done[Outcome.WITHHELD]:
         return f"No file was defaced, and {withheld}"
     return "No file shows a head, so no voxel was changed"

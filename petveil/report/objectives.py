@@ -5,10 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from petveil.pipeline.matching.matchers import MATCHERS
+from petveil.report.headline import galleries_of
 from petveil.report.page import COLOURS, embed, new_figure
-from petveil.report.top_plots import plot_chance, plot_top
+from petveil.report.paper_summary import (
+    InGallery,
+    Intensities,
+    Placement,
+    Retrieval,
+    TrainedFold,
+)
+from petveil.report.summary import (
+    AuditSummary,
+    MatchRates,
+)
+from petveil.report.top_plots import percentages, plot_chance, plot_top
 
-Row = dict[str, Any]
 COLOUR_OF = {"none": COLOURS[0], "classic": COLOURS[2], "deep": COLOURS[1], "constant": "#b0b0b0"}
 INTENSITY_LABELS = {
     "suv": {"filled": "zeros removed", "masked": "above the percentile"},
@@ -16,30 +28,28 @@ INTENSITY_LABELS = {
 }
 
 
-def objective_figures(summary: dict[str, Any]) -> dict[str, str]:
-    figures, objectives = {}, summary.get("objectives") or {}
-    if objectives.get("placement"):
-        figures["placement"] = _placement(objectives["placement"])
-    if objectives.get("retrieval"):
-        figures["retrieval"] = _retrieval(
-            objectives["retrieval"], summary["matching"], summary["settings"]["rendering"]["camera"]
-        )
-        figures["gallery_size"] = _gallery_size(objectives["retrieval"], (summary["photos"] or {}).get("faces", 0))
-    if objectives.get("intensities"):
-        figures["intensities"] = _intensities(objectives["intensities"])
-    if folds := (summary.get("training") or {}).get("folds"):
+def objective_figures(summary: AuditSummary) -> dict[str, str]:
+    figures, objectives, photos, training = {}, summary["objectives"], summary["photos"], summary["training"]
+    if objectives and (placement := objectives["placement"]):
+        figures["placement"] = _placement(placement)
+    if objectives and (rows := objectives["retrieval"]):
+        figures["retrieval"] = _retrieval(rows, summary["matching"], summary["settings"]["rendering"]["camera"])
+        figures["gallery_size"] = _gallery_size(rows, photos["faces"] if photos else 0)
+    if objectives and (intensities := objectives["intensities"]):
+        figures["intensities"] = _intensities(intensities)
+    if training and (folds := training.get("folds")):
         figures["training"] = _curves(folds)
     return figures
 
 
-def _placement(placement: Row) -> str:
+def _placement(placement: Placement) -> str:
     figure, panels = new_figure(3, height=2.8, sharey=True)
     rows = placement["rows"]
     names = [row["denoiser"] for row in rows]
     groups = {"Placed": [row["placed"] for row in rows]}
     groups |= {f"Well placed, under {n}%": [row["well_placed"][n] for row in rows] for n in rows[0]["well_placed"]}
     for panel, (title, shares) in zip(panels, groups.items(), strict=True):
-        rate, low, high = (100 * np.array([share[name] for share in shares]) for name in ("rate", "low", "high"))
+        rate, low, high = percentages(shares)
         errors = np.abs([rate - low, high - rate])
         panel.bar(names, rate, 0.65, yerr=errors, capsize=3, color=[COLOUR_OF[name] for name in names])
         panel.set(title=title, ylim=(0, 104))
@@ -50,13 +60,11 @@ def _placement(placement: Row) -> str:
     return embed(figure)
 
 
-def _retrieval(rows: Sequence[Row], matching: Sequence[Row], camera: str) -> str:
-    whole = {(entry["matcher"], entry["denoiser"]): entry for entry in matching}
-    entries = [whole[row["matcher"], row["denoiser"]] for row in rows]
-    galleries = {
-        "One fold's size": [row["one_fold"] for row in rows],
-        "All CTs": [entry.get("without_photos", entry) for entry in entries],
-    } | ({"CTs and photos": entries} if "without_photos" in entries[0] else {})
+def _retrieval(rows: Sequence[Retrieval], matching: Sequence[MatchRates], camera: str) -> str:
+    alone, with_photos = zip(*(galleries_of(row, matching) for row in rows), strict=True)
+    galleries: dict[str, Sequence[InGallery]] = {"One fold's size": [row["one_fold"] for row in rows], "All CTs": alone}
+    if all(with_photos):
+        galleries["CTs and photos"] = with_photos
     matchers = list(dict.fromkeys(row["matcher"] for row in rows))
     figure, panels = new_figure(len(matchers), len(galleries), height=2.4, sharex=True, sharey=True)
     grid = np.reshape(np.array(panels), (len(galleries), -1))
@@ -70,12 +78,13 @@ def _retrieval(rows: Sequence[Row], matching: Sequence[Row], camera: str) -> str
             panel.set(xlabel="Own CT is among the n nearest" if label == list(galleries)[-1] else "")
         line[0].set(ylabel=f"{label}: {found[0]['gallery']:,}\nPETs (%)")
     for panel, matcher in zip(grid[0], matchers, strict=True):
-        panel.set(title="unaligned (mostly pose)" if (matcher, camera) == ("unaligned", "scanner") else matcher)
+        is_pose = MATCHERS[matcher].is_swayed_by_pose and camera == "scanner"
+        panel.set(title=f"{matcher} (mostly pose)" if is_pose else matcher)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return embed(figure)
 
 
-def _gallery_size(rows: Sequence[Row], photos: int) -> str:
+def _gallery_size(rows: Sequence[Retrieval], photos: int) -> str:
     matchers = list(dict.fromkeys(row["matcher"] for row in rows))
     figure, panels = new_figure(len(matchers), height=3, sharey=True)
     sizes = [point["gallery"] for point in rows[0]["by_gallery_size"]]
@@ -98,7 +107,7 @@ def _gallery_size(rows: Sequence[Row], photos: int) -> str:
     return embed(figure)
 
 
-def _intensities(intensities: Row) -> str:
+def _intensities(intensities: dict[str, Intensities]) -> str:
     figure, panels = new_figure(2)
     for panel, (unit, found) in zip(panels, intensities.items(), strict=True):
         # Outlines and hatching, since two series can lie on top of each other.
@@ -106,7 +115,7 @@ def _intensities(intensities: Row) -> str:
             COLOURS, ("", "////", "\\\\\\"), found["series"].items(), strict=False
         ):
             label = f"{INTENSITY_LABELS[unit][name]} (median {series['median']:.3g})"
-            style: Row = {"facecolor": (colour, 0.25), "edgecolor": colour, "hatch": hatch, "linewidth": 1}
+            style: dict[str, Any] = {"facecolor": (colour, 0.25), "edgecolor": colour, "hatch": hatch, "linewidth": 1}
             panel.stairs(series["counts"], found["edges"], fill=True, label=label, **style)
         panel.set(xlabel=f"A scan's mean {unit.upper()}", ylabel="Studies", title="PET" if unit == "suv" else "CT")
         panel.set_ylim(0, 1.45 * panel.get_ylim()[1])
@@ -115,7 +124,7 @@ def _intensities(intensities: Row) -> str:
     return embed(figure)
 
 
-def _curves(folds: Sequence[Row]) -> str:
+def _curves(folds: Sequence[TrainedFold]) -> str:
     figure, panels = new_figure(2, height=2.8, sharey=True)
     for panel, name in zip(panels, ("training", "validation"), strict=True):
         for fold in folds:

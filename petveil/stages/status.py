@@ -1,8 +1,10 @@
 """Where a run stands, read from the store alone, so that it is true during a run and after a crash."""
 
+import json
 from collections import Counter
-from typing import Any
+from typing import cast
 
+from petveil.report.status import FileState, RunState, ScanState, Status
 from petveil.storage.files import Location, output_errors
 from petveil.storage.store.groups import Store
 from petveil.storage.store.ledger import Ledger
@@ -10,40 +12,45 @@ from petveil.storage.store.lock import is_held
 from petveil.terms import Verdict
 
 
-def read_status(out: Location) -> dict[str, Any]:
+def read_status(out: Location) -> Status:
     with output_errors(out):
-        return _read_status(out)
+        return json.loads(json.dumps(_read_status(out)))  # plain text in place of enums
 
 
-def _read_status(out: Location) -> dict[str, Any]:
+def _read_status(out: Location) -> Status:
     store = Store.open(out)
     ledger = Ledger(store)
-    run, failures, waiting = ledger.run(), ledger.failures(), ledger.waiting()
+    run, failures, waiting = cast(RunState, ledger.run()), ledger.failures(), ledger.waiting()
     if run.get("state") == "running" and not is_held(out):
         run |= {"state": "stopped", "cause": "its process ended before it had finished"}
 
-    def row(scan: dict[str, str]) -> dict[str, Any]:
+    def row(scan: dict[str, str]) -> ScanState:
         receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"]) if "key" in scan else None
         failure = failures.get(scan["id"])
         reason: str | None
         if failure and (not receipt or failure.get("withheld")):
-            state, reason = "failed", failure["reason"]
+            state, reason = FileState.FAILED, failure["reason"]
         elif "verdict" in scan:
-            state, reason = "done", "it is not in this source, and is kept as it was released"
+            state, reason = FileState.DONE, "it is not in this source, and is kept as it was released"
         else:
-            state, reason = ("done", receipt.facts["reason"]) if receipt else ("to_do", waiting.get(scan["id"]))
-        return {name: scan[name] for name in ("id", "path", "patient")} | {
+            state, reason = (
+                (FileState.DONE, receipt.facts["reason"]) if receipt else (FileState.TO_DO, waiting.get(scan["id"]))
+            )
+        return {
+            "id": scan["id"],
+            "path": scan["path"],
+            "patient": scan["patient"],
             "opaque_id": store.alias(scan["patient"]),
             "state": state,
-            "verdict": receipt.facts["verdict"] if receipt else scan.get("verdict", Verdict.UNASSESSED),
+            "verdict": Verdict(receipt.facts["verdict"] if receipt else scan.get("verdict", Verdict.UNASSESSED)),
             "reason": reason,
         }
 
     scans = store.each(row, ledger.scans())
-    states, verdicts = (Counter(scan[name] for scan in scans) for name in ("state", "verdict"))
+    states, verdicts = Counter(scan["state"] for scan in scans), Counter(scan["verdict"] for scan in scans)
     return {
         "run": run,
-        "files": {state: states[state] for state in ("done", "failed", "to_do")},
+        "files": {state: states[state] for state in FileState},
         "verdicts": {verdict: verdicts[verdict] for verdict in Verdict},
         "scans": scans,
     }

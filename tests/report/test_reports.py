@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from petveil.flows.runtime.artifacts import summary_markdown
+from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.report.audit import audit_report
 from petveil.report.console import summary_text
 from petveil.report.deface import deface_report
@@ -36,7 +37,7 @@ def result(patient, verdict="face", modality="PET", **facts):
 
 def entry(ranks, gallery=None, matcher="surface", **more):
     people = [Entry(str(n), "", "", Member(str(n), "")) for n in range(gallery or len(ranks))]
-    series = Comparison(matcher, "none", Side("q", people[: len(ranks)]), Side("g", people))
+    series = Comparison(MATCHERS[matcher], "none", Side("q", people[: len(ranks)]), Side("g", people))
     return summarise(series, list(map(Match, people, ranks, strict=False))) | more
 
 

@@ -4,7 +4,7 @@ import importlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from petveil.errors import PetveilError
 from petveil.pipeline.matching.point_sets import POINTS
 
-Matcher = Literal["unaligned", "procrustes", "icp"]
-MATCHERS: tuple[Matcher, ...] = get_args(Matcher)
+#: The modules beside this one that align two sets and measure them.
+MATCHERS = ("unaligned", "procrustes", "icp")
 
 # Sums of squares of anything larger would overflow float32.
 LARGEST_COORDINATE = 1e15

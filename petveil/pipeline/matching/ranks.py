@@ -2,12 +2,28 @@
 
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 TOP = range(1, 16)
 Z = NormalDist().inv_cdf(0.975)
+
+
+class Rate(TypedDict):
+    """A share of patients, with its 95% interval."""
+
+    rate: float
+    low: float
+    high: float
+
+
+class TopRate(Rate):
+    chance: float
+
+
+#: By n, as text: how often the own CT is among the n nearest.
+type TopRates = dict[str, TopRate]
 
 
 def rank_by_patient(
@@ -35,16 +51,16 @@ def rank_by_patient(
     return {name: np.where(np.isfinite(values), values, np.nan) for name, values in found.items()}
 
 
-def rate(hits: Sequence[bool] | np.ndarray, patients: Sequence[str]) -> dict[str, float]:
+def rate(hits: Sequence[bool] | np.ndarray, patients: Sequence[str]) -> Rate:
     """The mean over patients of each one's share of hits, with Wilson's 95% interval for that many patients."""
     return _rate(np.asarray(hits), np.unique(patients, return_inverse=True)[1])
 
 
-def top_rates(ranks: Sequence[int | None], patients: Sequence[str], gallery: int) -> dict[str, dict[str, Any]]:
+def top_rates(ranks: Sequence[int | None], patients: Sequence[str], gallery: int) -> TopRates:
     """Top-1 to top-15. A query without a rank is a miss."""
     places = np.array([rank or np.inf for rank in ranks])
     numbers = np.unique(patients, return_inverse=True)[1]
-    return {str(n): _rate(places <= n, numbers) | {"chance": min(1.0, n / max(gallery, 1))} for n in TOP}
+    return {str(n): {**_rate(places <= n, numbers), "chance": min(1.0, n / max(gallery, 1))} for n in TOP}
 
 
 def chances_in_part(nearer: Sequence[int | None], others: int, drawn: int, top: int | Sequence[int]) -> np.ndarray:
@@ -63,18 +79,16 @@ def chances_in_part(nearer: Sequence[int | None], others: int, drawn: int, top: 
     return (each * (met < limits)).sum(1).round(7).clip(0, 1) * [count is not None for count in nearer]
 
 
-def top_rates_in_part(
-    nearer: Sequence[int | None], patients: Sequence[str], gallery: int, part: int
-) -> dict[str, dict[str, Any]]:
+def top_rates_in_part(nearer: Sequence[int | None], patients: Sequence[str], gallery: int, part: int) -> TopRates:
     """`top_rates` in a gallery of `part` patients, drawn from `gallery` so as to hold the query's own."""
     numbers = np.unique(patients, return_inverse=True)[1]
     return {
-        str(n): _rate(chances_in_part(nearer, gallery - 1, part - 1, n), numbers) | {"chance": min(1.0, n / part)}
+        str(n): {**_rate(chances_in_part(nearer, gallery - 1, part - 1, n), numbers), "chance": min(1.0, n / part)}
         for n in TOP
     }
 
 
-def _rate(hits: np.ndarray, patient_numbers: np.ndarray) -> dict[str, float]:
+def _rate(hits: np.ndarray, patient_numbers: np.ndarray) -> Rate:
     shares = np.bincount(patient_numbers, hits) / np.bincount(patient_numbers)
     share, count = float(shares.mean()), len(shares)
     middle = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)

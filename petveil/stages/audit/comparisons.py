@@ -4,34 +4,46 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any
+from typing import TypedDict
 
+from petveil.pipeline.matching.matchers import MATCHERS
+from petveil.pipeline.matching.matchers.base import Denoiser, Feature, Matcher
+from petveil.pipeline.matching.matchers.placement import PLACEMENT
 from petveil.pipeline.matching.ranks import top_rates
+from petveil.report.paper_summary import (
+    PhotoCounts,
+)
+from petveil.report.summary import (
+    MatchRates,
+)
 from petveil.settings import Settings
 from petveil.storage.store.blocks import Block, Member
 from petveil.storage.store.results import ScanResult, representatives
 from petveil.terms import Modality, Verdict
 
-SURFACE_MATCHERS = ("surface", "head")
-#: Runs through the matrix as a matcher does, for the distance to the own CT alone.
-PLACEMENT = "placement"
 FEWEST_PATIENTS = 2
 #: Too little to recognise, a strip from the eyes up or the mouth down still matches if it is this large and face-like.
 LEAST_COVERAGE, LEAST_LIKENESS = 0.12, 0.68
 #: Two scans of a study show the same part of a face if their coverage differs by less.
 SAME_VIEW = 0.15
-MATCH_COLUMNS = (
-    "path",
-    "matcher",
-    "denoiser",
-    "rank",
-    "gallery",
-    "rank_without_photos",
-    "rank_other_study",
-    "distance",
-    "nearest_stranger",
-    "note",
-)
+
+
+class MatchRow(TypedDict):
+    """A row of `matches.csv`."""
+
+    path: str
+    matcher: str
+    denoiser: Denoiser
+    rank: int | None
+    gallery: int
+    rank_without_photos: int | None
+    rank_other_study: int | None
+    distance: float | None
+    nearest_stranger: float | None
+    note: str
+
+
+MATCH_COLUMNS = tuple(MatchRow.__annotations__)
 
 
 @dataclass(frozen=True)
@@ -66,21 +78,23 @@ class Photos:
     unreadable: int = 0
     other_files: int = 0
 
-    def summary(self) -> dict[str, int]:
-        return {name: count for name, count in vars(self).items() if name != "blocks"}
+    def summary(self) -> PhotoCounts:
+        return PhotoCounts(
+            faces=self.faces, no_face=self.no_face, unreadable=self.unreadable, other_files=self.other_files
+        )
 
 
 @dataclass(frozen=True)
 class Comparison:
-    matcher: str
-    denoiser: str
+    matcher: Matcher
+    denoiser: Denoiser
     queries: Side
     gallery: Side
     photos: Photos = Photos()
 
     @property
     def name(self) -> str:
-        return f"{self.matcher}.{self.queries.name}"
+        return f"{self.matcher.name}.{self.queries.name}"
 
     @property
     def gallery_size(self) -> int:
@@ -147,21 +161,20 @@ def audit_comparisons(
 ) -> list[Comparison]:
     """Exclusions and photos concern the landmark matchers alone: `kept` are the results that those compare."""
     comparisons = []
-    for matcher in settings.matchers:
-        by_surface = matcher in SURFACE_MATCHERS
-        if not why_no_matching(chosen := results if by_surface or kept is None else kept):
+    for matcher in (MATCHERS[name] for name in settings.matchers):
+        if not why_no_matching(chosen := kept if matcher.uses_landmarks and kept is not None else results):
             pets, cts = contenders(chosen, Modality.PET), contenders(chosen, Modality.CT)
-            gallery = side_of(cts, Modality.CT, matcher, "none")
+            gallery = side_of(cts, Modality.CT, matcher.gallery)
             comparisons += [
                 Comparison(
                     matcher,
-                    name,
-                    side_of(pets, Modality.PET, matcher, name),
+                    denoiser,
+                    side_of(pets, Modality.PET, matcher.queries, denoiser),
                     gallery,
-                    Photos() if by_surface else photos,
+                    photos if matcher.photo_distance else Photos(),
                 )
-                for name in (("none",) if by_surface else settings.denoise)
-                if any(f"landmarks-{name}" in pet.keys for pet in pets)
+                for denoiser in (map(Denoiser, settings.denoise) if matcher.uses_landmarks else [Denoiser.NONE])
+                if any(matcher.queries.result_name(denoiser) in pet.keys for pet in pets)
             ]
     return comparisons
 
@@ -178,20 +191,22 @@ def paired(results: Sequence[ScanResult]) -> list[tuple[ScanResult, ScanResult]]
     ]
 
 
-def result_path(result: ScanResult, stage: str) -> str:
+def result_path(result: ScanResult, name: str) -> str:
     """What the deep denoiser makes depends on other patients, so it is stored apart from the scan's own results."""
-    return f"{'denoised' if stage == 'landmarks-deep' else 'scans'}/{result.scan.id}/{stage}"
+    return f"{'denoised' if name == f'landmarks-{Denoiser.DEEP}' else 'scans'}/{result.scan.id}/{name}"
 
 
-def side_of(results: Sequence[ScanResult], modality: Modality, matcher: str, denoiser: str) -> Side:
-    stage = "head" if matcher in SURFACE_MATCHERS else f"landmarks-{denoiser}"
+def side_of(
+    results: Sequence[ScanResult], modality: Modality, feature: Feature, denoiser: Denoiser = Denoiser.NONE
+) -> Side:
+    name = feature.result_name(denoiser)
 
     def member(result: ScanResult) -> Member | None:
-        measured = result.coverage > 0 or matcher == "head" if stage == "head" else denoiser in result.confidence
-        return Member(result_path(result, stage), result.keys[stage]) if measured else None
+        if (feature.is_landmarks and denoiser not in result.confidence) or (feature.needs_face and not result.coverage):
+            return None
+        return Member(result_path(result, name), result.keys[name])
 
-    name = f"{modality}-{matcher if stage == 'head' else stage}"
-    return Side(name, [Entry.of(result, member(result)) for result in results])
+    return Side(f"{modality}-{feature.block_name(denoiser)}", [Entry.of(result, member(result)) for result in results])
 
 
 def counted(comparison: Comparison, matches: Sequence[Match], *, other_studies: bool = False) -> list[Match]:
@@ -202,19 +217,17 @@ def counted(comparison: Comparison, matches: Sequence[Match], *, other_studies: 
     return [match for match in matches if match.query.study in partners[match.query.patient]]
 
 
-def summarise(
-    comparison: Comparison, matches: Sequence[Match], *, other_studies: bool = False
-) -> dict[str, Any] | None:
+def summarise(comparison: Comparison, matches: Sequence[Match], *, other_studies: bool = False) -> MatchRates | None:
     """Rates over the counted queries. With photos, `without_photos` is the same entry among patients alone."""
     if not (asked := counted(comparison, matches, other_studies=other_studies)):
         return None
     patients = [match.query.patient for match in asked]
 
-    def entry(ranks: list[int | None], gallery: int) -> dict[str, Any]:
+    def entry(ranks: list[int | None], gallery: int) -> MatchRates:
         ranked = [rank for rank in ranks if rank]
         ranked_patients = [patient for rank, patient in zip(ranks, patients, strict=True) if rank]
         return {
-            "matcher": comparison.matcher,
+            "matcher": comparison.matcher.name,
             "denoiser": comparison.denoiser,
             "gallery": gallery,
             "queries": len(asked),
@@ -232,7 +245,7 @@ def summarise(
     return among_photos | {"photos": photos, "without_photos": alone}
 
 
-def match_rows(comparison: Comparison, matches: Sequence[Match]) -> Iterator[dict[str, Any]]:
+def match_rows(comparison: Comparison, matches: Sequence[Match]) -> Iterator[MatchRow]:
     partners, gallery = _partners(comparison), comparison.gallery_size + comparison.photos.faces
     for match in matches:
         query = match.query
@@ -241,15 +254,15 @@ def match_rows(comparison: Comparison, matches: Sequence[Match]) -> Iterator[dic
         elif match.rank is None:
             own = "its CT" if query.member else "it"
             note = (
-                "too little of the face is in both scans"
-                if comparison.matcher in SURFACE_MATCHERS
-                else f"{own} has no landmarks"
+                f"{own} has no landmarks"
+                if comparison.matcher.uses_landmarks
+                else "too little of the face is in both scans"
             )
         else:
             note = ""
         yield {
             "path": query.path,
-            "matcher": comparison.matcher,
+            "matcher": comparison.matcher.name,
             "denoiser": comparison.denoiser,
             "rank": match.rank_with_photos(),
             "gallery": gallery,

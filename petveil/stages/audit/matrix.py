@@ -5,19 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petveil.stages.audit.comparisons import PLACEMENT
+from petveil.pipeline.matching.learning import held_out_distances
+from petveil.pipeline.matching.matchers.base import Feature, Matcher
+from petveil.pipeline.matching.ranks import rank_by_patient
 from petveil.storage.store.blocks import Block
 from petveil.storage.store.groups import Group, Store
-from petveil.storage.store.variables import DISTANCES, FACE_DEPTHS, FEATURES, HEAD_DEPTHS, LANDMARKS
-
-FEATURE_OF = {
-    "surface": FACE_DEPTHS,
-    "head": HEAD_DEPTHS,
-    "unaligned": LANDMARKS,
-    "icp": LANDMARKS,
-    "procrustes": LANDMARKS,
-    PLACEMENT: LANDMARKS,
-}
+from petveil.storage.store.variables import DISTANCES, FEATURES, variable_named
 
 
 @dataclass(frozen=True)
@@ -29,22 +22,39 @@ class Tile:
     of_photos: bool = False
 
 
-def pack_block(store: Store, block: Block, matcher: str) -> None:
-    rows = [(store.root / member.result).read(FEATURE_OF[matcher]).ravel() for member in block.members]
+@dataclass(frozen=True)
+class Row:
+    """Where the ranks of a block of queries go; and each query's patient and study, as numbers, and its fold."""
+
+    group: Group
+    key: str
+    queries: Group
+    labels: np.ndarray
+    folds: np.ndarray
+
+
+def pack_block(store: Store, block: Block, feature: Feature) -> None:
+    variable = variable_named(feature.array)
+    rows = [(store.root / member.result).read(variable).ravel() for member in block.members]
     block.group.write(block.key, {"members": block.members}, {FEATURES: np.stack(rows)})
 
 
-def fill_tile(tile: Tile, matcher: str) -> None:
+def fill_tile(tile: Tile, matcher: Matcher) -> None:
     queries, gallery = tile.queries.read(FEATURES), tile.gallery.read(FEATURES)
-    tile.group.write(tile.key, {}, {DISTANCES: _distances(queries, gallery, matcher, tile.of_photos)})
+    distance = matcher.photo_distance if tile.of_photos else matcher.distance
+    assert distance
+    tile.group.write(tile.key, {}, {DISTANCES: distance(queries, gallery)})
 
 
 def rank_row(
-    group: Group, key: str, tiles: Sequence[Tile], matcher: str, query_labels: np.ndarray, gallery_labels: np.ndarray
+    group: Group,
+    key: str,
+    tiles: Sequence[Tile],
+    matcher: Matcher,
+    query_labels: np.ndarray,
+    gallery_labels: np.ndarray,
 ) -> None:
     """Photos are only counted, a tile at a time: which one was near is never known."""
-    from petveil.pipeline.matching.ranks import rank_by_patient
-
     of_patients, of_photos = ([tile for tile in tiles if tile.of_photos == wanted] for wanted in (False, True))
     distances = np.hstack([tile.group.read(DISTANCES) for tile in of_patients])
     found = rank_by_patient(distances, query_labels, gallery_labels)
@@ -54,29 +64,31 @@ def rank_row(
         for distances in (tile.group.read(DISTANCES) for tile in of_photos):
             for name, own in (("photos_nearer", "own"), ("photos_nearer_other_study", "other_study")):
                 found[name] = found.get(name, 0) + (distances < to_beat[own][:, None]).sum(1)
+    _write_ranks(group, key, found)
+
+
+def rank_in_folds(rows: Sequence[Row], gallery: Sequence[Group], gallery_labels: np.ndarray, matcher: Matcher) -> None:
+    """For a matcher that learns. Its distances depend on the whole cohort, so only their ranks are stored."""
+    blocks, faces = [row.queries.read(FEATURES) for row in rows], np.vstack([block.read(FEATURES) for block in gallery])
+    labels, folds = np.vstack([row.labels for row in rows]), np.concatenate([row.folds for row in rows])
+    learned = held_out_distances(matcher, np.vstack(blocks), faces, labels, gallery_labels, folds)
+    for row, queries in zip(rows, blocks, strict=True):
+        distances = np.empty((len(queries), len(faces)), np.float32)
+        for fold in np.unique(row.folds).tolist():
+            distances[row.folds == fold] = learned[fold](queries[row.folds == fold], faces)
+        _write_ranks(row.group, row.key, rank_by_patient(distances, row.labels, gallery_labels))
+
+
+def _write_ranks(group: Group, key: str, found: dict[str, np.ndarray]) -> None:
     group.write(key, {name: [None if np.isnan(x) else x for x in values.tolist()] for name, values in found.items()})
 
 
-def _as_if_photos(tiles: Sequence[Tile], chosen: np.ndarray, matcher: str) -> np.ndarray:
+def _as_if_photos(tiles: Sequence[Tile], chosen: np.ndarray, matcher: Matcher) -> np.ndarray:
     """The chosen distances in a row of tiles, with CTs framed as photos are. Photos would otherwise win by framing."""
+    assert matcher.photo_distance
     gallery = np.vstack([tile.gallery.read(FEATURES) for tile in tiles])
     distances = np.full(chosen.shape, np.nan, np.float32)
     for query, row, columns in zip(tiles[0].queries.read(FEATURES), distances, chosen, strict=True):
         if columns.any():
-            row[columns] = _distances(query[None], gallery[columns], matcher, of_photos=True)[0]
+            row[columns] = matcher.photo_distance(query[None], gallery[columns])[0]
     return distances
-
-
-def _distances(queries: np.ndarray, gallery: np.ndarray, matcher: str, of_photos: bool) -> np.ndarray:
-    if FEATURE_OF[matcher] is LANDMARKS:
-        from petveil.pipeline.matching.landmarks import distance_matrix
-        from petveil.pipeline.matching.placement import photo_distances, placement_errors
-
-        queries, gallery = (rows.reshape(len(rows), -1, 3) for rows in (queries, gallery))
-        if matcher == PLACEMENT:
-            return placement_errors(queries, gallery)
-        return (photo_distances if of_photos else distance_matrix)(queries, gallery, matcher)
-    from petveil.pipeline.faces.template import face_rays, head_rays
-    from petveil.pipeline.matching.depths import depth_distances
-
-    return depth_distances(queries, gallery, face_rays() if matcher == "surface" else head_rays())

@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from petveil.pipeline.matching.matchers.base import Denoiser
 from petveil.storage.files import Location, write_file
+from petveil.storage.store.flags import Flag
 from petveil.storage.store.groups import Store, key_of
 from petveil.storage.store.results import ScanResult
 from petveil.terms import Modality, Verdict
@@ -62,10 +64,10 @@ def worst_first(result: ScanResult) -> tuple[float, ...]:
     """Among scans of one verdict, the worst is the one whose verdict is the most likely to be wrong."""
     likeness, is_mask = round(result.likeness, 2), result.is_mask
     if result.verdict == Verdict.FACE:
-        return "covered" not in result.flags, is_mask, bool(result.confidence), likeness
+        return Flag.COVERED not in result.flags, is_mask, bool(result.confidence), likeness
     if result.verdict == Verdict.HEAD:
         return -likeness, -result.coverage
-    return "misnamed" not in result.flags, result.modality != Modality.UNKNOWN, not result.hidden, is_mask
+    return Flag.MISNAMED not in result.flags, result.modality != Modality.UNKNOWN, not result.hidden, is_mask
 
 
 def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:
@@ -73,7 +75,7 @@ def describe(result: ScanResult, label: str) -> tuple[str, str, str, str]:
 
 
 def picture_panels(result: ScanResult, group: str) -> tuple[Panel, ...]:
-    landmarks = f"{group}/landmarks-none" if "none" in result.confidence else None
+    landmarks = f"{group}/landmarks-none" if Denoiser.NONE in result.confidence else None
     face: tuple[Panel, ...] = (Panel(f"{group}/picture", "pixels", landmarks),) if "picture" in result.keys else ()
     if "landmarks-default" in result.keys:  # another rendering can be blank, and verdicts are checked on this one
         face = (Panel(f"{group}/picture", "default_pixels"), *face)
@@ -99,15 +101,14 @@ def tidy_review(out: Location, sheets: Sequence[Sheet]) -> list[Sheet]:
 
 def draw_sheet(store: Store, out: Location, sheet: Sheet) -> None:
     from petveil.report.contact_sheet import contact_sheet, marked
-    from petveil.storage.store.variables import DEFAULT_PIXELS, LANDMARKS, PIXELS, SILHOUETTES
+    from petveil.storage.store.variables import LANDMARKS, variable_named
 
-    variables = {variable.name: variable for variable in (PIXELS, DEFAULT_PIXELS, SILHOUETTES)}
     cells = [
         (
             f"{cell.scan_id}  {cell.caption}",
             [
                 marked(
-                    (store.root / panel.result).read(variables[panel.variable]),
+                    (store.root / panel.result).read(variable_named(panel.variable)),
                     (store.root / panel.landmarks).read(LANDMARKS) if panel.landmarks else None,
                 )
                 for panel in cell.panels

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from petveil.pipeline.matching.matchers.base import MILLIMETRES, Denoiser
 from petveil.pipeline.matching.ranks import rate
+from petveil.report.summary import CohortFindings, LandmarksPlaced, RunCounts, Separation
 from petveil.settings import Settings
 from petveil.stages.audit.comparisons import Comparison, Match, contenders, summarise, why_no_matching
 from petveil.storage.cohort.phantoms import SYNTHETIC_NOTE
 from petveil.storage.cohort.scans import Cohort
+from petveil.storage.store.flags import Flag
 from petveil.storage.store.results import ScanResult
 from petveil.terms import Modality, Verdict
 
@@ -24,13 +27,13 @@ def audit_summary(
     matched: Sequence[tuple[Comparison, list[Match]]],
     settings: Settings,
     kept: Sequence[ScanResult] | None = None,
-) -> dict[str, Any]:
+) -> CohortFindings:
     """`kept` are the results that the landmark matchers compared, if not all."""
     verdicts = Counter((result.modality, result.verdict) for result in results)
     studies = studies_in(results)
     # What is cut off or covered in a crown or a trunk is the average head's face, and not the patient's.
     flags = Counter(
-        flag for r in results for flag in r.flags if r.verdict == Verdict.FACE or flag not in ("cut", "covered")
+        flag for r in results for flag in r.flags if r.verdict == Verdict.FACE or flag not in (Flag.CUT, Flag.COVERED)
     )
     return {
         "format": FORMAT,
@@ -62,7 +65,7 @@ def audit_summary(
         "matching_other_studies": [entry for pair in matched if (entry := summarise(*pair, other_studies=True))],
         "no_matching": why_no_matching(results),
         "separation": next(
-            (_separation(matches) for comparison, matches in matched if comparison.matcher == "surface"), None
+            (_separation(matches) for comparison, matches in matched if comparison.matcher.unit == MILLIMETRES), None
         ),
         "settings": settings.shareable(),
     }
@@ -78,8 +81,7 @@ def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:
     return [result.row() | {"in_matching": "yes" if result.scan.id in chosen else "no"} for result in results]
 
 
-def run_counts(results: Sequence[ScanResult]) -> dict[str, int]:
-    """Files worked on in this run, files whose stored result stood, and of all files those that failed or wait."""
+def run_counts(results: Sequence[ScanResult]) -> RunCounts:
     return {
         "computed": sum(result.computed for result in results),
         "reused": sum(not result.computed and result.verdict != Verdict.UNASSESSED for result in results),
@@ -88,20 +90,23 @@ def run_counts(results: Sequence[ScanResult]) -> dict[str, int]:
     }
 
 
-def _placed(results: Sequence[ScanResult], settings: Settings) -> list[dict[str, Any]]:
+def _placed(results: Sequence[ScanResult], settings: Settings) -> list[LandmarksPlaced]:
     """The share of studies on whose picture landmarks were placed."""
     return [
-        {"modality": modality, "denoiser": denoiser, "studies": len(chosen)}
-        | rate([denoiser in result.confidence for result in chosen], [result.scan.patient for result in chosen])
+        {
+            "modality": modality,
+            "denoiser": denoiser,
+            "studies": len(chosen),
+            **rate([denoiser in result.confidence for result in chosen], [result.scan.patient for result in chosen]),
+        }
         for modality in (Modality.CT, Modality.PET)
         if (chosen := contenders(results, modality))
-        for denoiser in (settings.denoise if modality == Modality.PET else ("none",))
+        for denoiser in (map(Denoiser, settings.denoise) if modality == Modality.PET else [Denoiser.NONE])
         if any(f"landmarks-{denoiser}" in result.keys for result in chosen)
     ]
 
 
-def _separation(matches: Sequence[Match]) -> dict[str, list[float]] | None:
-    """Histograms of each PET's distance to its own CT, and to the nearest other patient's."""
+def _separation(matches: Sequence[Match]) -> Separation | None:
     pairs = np.array([(m.own, m.stranger) for m in matches if m.own is not None and m.stranger is not None])
     if not len(pairs):
         return None

@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import Any
+from typing import cast
 
+from petveil.pipeline.matching.matchers import MATCHERS
+from petveil.pipeline.matching.matchers.base import Denoiser, Feature, Runs
 from petveil.pipeline.matching.ranks import rate
+from petveil.report.summary import (
+    LandmarksAfter,
+    ReleaseFindings,
+)
 from petveil.settings import Settings
 from petveil.stages.audit.comparisons import (
     FEWEST_PATIENTS,
-    SURFACE_MATCHERS,
     Comparison,
     Entry,
     Side,
@@ -18,39 +23,57 @@ from petveil.stages.audit.comparisons import (
 )
 from petveil.stages.audit.review import MOST_OF_THE_REST, Cell, Panel, Sheet, describe, sheets_of, worst_first
 from petveil.storage.release.folder import Release
+from petveil.storage.release.lesion_rows import MeasuredLesion
 from petveil.storage.store.blocks import Member
-from petveil.storage.store.results import ScanResult
 from petveil.terms import Modality, Outcome, Verdict
+
+
+def defacing_matchers(chosen: Sequence[str]) -> tuple[str, ...]:
+    """The names of those that compare the scans both before and after."""
+    always = [name for name, matcher in MATCHERS.items() if matcher.runs == Runs.IN_EVERY_DEFACING]
+    return tuple(dict.fromkeys((*always, *chosen)))
 
 
 def comparisons_after(releases: Sequence[Release], settings: Settings) -> list[tuple[Modality, Comparison]]:
     """Each study's released PET, and its released CT, against the original CTs; with the queries' modality."""
-    released = {release.original.scan.id: release for release in releases if release.outcome == Outcome.DEFACED}
-    originals = [release.original for release in releases]
-    cts = contenders(originals, Modality.CT)
-    found = []
-    for modality in (
-        (Modality.PET, Modality.CT) if len({result.scan.patient for result in cts}) >= FEWEST_PATIENTS else ()
-    ):
-        queries = contenders([release.original for release in released.values()], modality)
-        for matcher in settings.matchers if queries else ():
-            stage = "head" if matcher in SURFACE_MATCHERS else "landmarks-none"
-
-            def member(result: ScanResult, stage: str = stage) -> Member | None:
-                release = released[result.scan.id]
-                measured = stage == "head" or release.confidence
-                return Member(f"defaced/{result.scan.id}/{stage}", release.keys[stage]) if measured else None
-
-            name = f"defaced-{modality}-{matcher if stage == 'head' else stage}"
-            side = Side(name, [Entry.of(result, member(result)) for result in queries])
-            found.append((modality, Comparison(matcher, "none", side, side_of(cts, Modality.CT, matcher, "none"))))
-    return found
+    defaced = [release for release in releases if release.outcome == Outcome.DEFACED]
+    cts = contenders([release.original for release in releases], Modality.CT)
+    if len({result.scan.patient for result in cts}) < FEWEST_PATIENTS:
+        return []
+    matchers = [MATCHERS[name] for name in settings.matchers]
+    matchers += [matcher for matcher in MATCHERS.values() if matcher.runs == Runs.ONLY_AFTER_DEFACING]
+    return [
+        (modality, Comparison(matcher, Denoiser.NONE, queries, side_of(cts, Modality.CT, matcher.gallery)))
+        for modality in (Modality.PET, Modality.CT)
+        for matcher in matchers
+        if (queries := _defaced_side(defaced, modality, matcher.queries)).entries
+    ]
 
 
-def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, unheeded: int) -> dict[str, Any]:
+def _defaced_side(defaced: Sequence[Release], modality: Modality, feature: Feature) -> Side:
+    name = feature.result_name(Denoiser.NONE)
+    key = feature.only_with_key or name
+    # The other modality's scans stay, since a clear one vouches for the view of a noisy one.
+    releases = {
+        release.original.scan.id: release
+        for release in defaced
+        if not feature.only_with_key or key in release.keys or release.original.modality != modality
+    }
+
+    def member(release: Release) -> Member | None:
+        if feature.is_landmarks and not release.confidence:
+            return None
+        return Member(f"defaced/{release.original.scan.id}/{name}", release.keys[key])
+
+    queries = contenders([release.original for release in releases.values()], modality)
+    entries = [Entry.of(result, member(releases[result.scan.id])) for result in queries]
+    return Side(f"defaced-{modality}-{feature.block_name(Denoiser.NONE)}", entries)
+
+
+def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, unheeded: int) -> ReleaseFindings:
     defaced = [release for release in releases if release.outcome == Outcome.DEFACED]
     tried = [release for release in releases if "picture" in release.keys and not release.original.is_mask]
-    lesions = [lesion for release in defaced for lesion in release.lesions if "max_change" in lesion]
+    lesions = [lesion for release in defaced for lesion in _measured_lesions(release)]
     brains = [release.brain for release in defaced if release.brain and not release.original.is_mask]
     outcomes = Counter(release.outcome for release in releases)
     studies = {(r.original.scan.patient, r.original.scan.study): r for r in defaced}
@@ -60,8 +83,7 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
         "verdicts_after": dict(
             Counter(r.verdict_after for r in releases if r.outcome != Outcome.WITHHELD).most_common()
         ),
-        "landmarks_after": {"files": len(tried)}
-        | (rate([bool(r.confidence) for r in tried], [r.original.scan.patient for r in tried]) if tried else {}),
+        "landmarks_after": _landmarks_after(tried),
         "changes": {
             "voxels": sum(release.voxels_changed for release in defaced),
             "median_ml": round(median(release.ml_changed for release in defaced)) if defaced else 0,
@@ -69,15 +91,11 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
             "largest_change_in_brain_mean": max((abs(after - before) for before, after in brains), default=None),
             "lesions_measured": len(lesions),
             "pets_without_lesions_measured": sum(
-                r.original.modality == Modality.PET and not any("max_change" in row for row in r.lesions)
-                for r in defaced
+                r.original.modality == Modality.PET and not _measured_lesions(r) for r in defaced
             ),
-            **{
-                f"largest_change_in_lesion_{name}": max(
-                    (abs(lesion[f"{name}_change"]) for lesion in lesions), default=None
-                )
-                for name in ("max", "mean", "ml")
-            },
+            "largest_change_in_lesion_max": max((abs(row["max_change"]) for row in lesions), default=None),
+            "largest_change_in_lesion_mean": max((abs(row["mean_change"]) for row in lesions), default=None),
+            "largest_change_in_lesion_ml": max((abs(row["ml_change"]) for row in lesions), default=None),
             "studies_with_a_lesion_in_the_face": sum(
                 any(row["in_face"] for row in r.lesions) for r in studies.values()
             ),
@@ -89,16 +107,23 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
     }
 
 
-def lesion_rows(releases: Sequence[Release]) -> Iterator[dict[str, Any]]:
+def _landmarks_after(tried: Sequence[Release]) -> LandmarksAfter:
+    if not tried:
+        return {"files": 0}
+    return {"files": len(tried), **rate([bool(r.confidence) for r in tried], [r.original.scan.patient for r in tried])}
+
+
+def _measured_lesions(release: Release) -> list[MeasuredLesion]:
+    return [cast(MeasuredLesion, lesion) for lesion in release.lesions if "max_change" in lesion]
+
+
+def lesion_rows(releases: Sequence[Release]) -> Iterator[dict[str, object]]:
+    """The cells of `lesions.csv`."""
     for release in releases:
-        for lesion in release.lesions:
-            if "max_change" in lesion:
-                rounded = {name: float(f"{value:.6g}") for name, value in lesion.items() if isinstance(value, float)}
-                yield (
-                    lesion
-                    | rounded
-                    | {"path": release.original.scan.path, "in_face": "yes" if lesion["in_face"] else "no"}
-                )
+        for lesion in _measured_lesions(release):
+            rounded = {name: float(f"{value:.6g}") for name, value in lesion.items() if isinstance(value, float)}
+            in_face = "yes" if lesion["in_face"] else "no"
+            yield {**lesion, **rounded, "path": release.original.scan.path, "in_face": in_face}
 
 
 def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
@@ -121,7 +146,7 @@ def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
     ]
 
 
-def _worst_first(release: Release) -> tuple[Any, ...]:
+def _worst_first(release: Release) -> tuple[float, ...]:
     """A face that is left, then skin that was kept over a lesion, and then as in the audit."""
     result, has_lesion = release.original, any(row["in_face"] for row in release.lesions)
     if release.outcome == Outcome.WITHHELD:
@@ -138,7 +163,9 @@ def _cell(release: Release) -> Cell:
     ):
         group = f"{group}/{result.scan.id}"
         if "picture" in keys:
-            panels.append(Panel(f"{group}/picture", "pixels", f"{group}/landmarks-none" if "none" in placed else None))
+            panels.append(
+                Panel(f"{group}/picture", "pixels", f"{group}/landmarks-none" if Denoiser.NONE in placed else None)
+            )
     panels.append(Panel(f"{'defaced' if release.keys else 'scans'}/{result.scan.id}/head", "silhouettes"))
     scan_id, path, caption, _ = describe(result, release.outcome)
     return Cell(scan_id, path, caption, release.reason, tuple(panels), (*result.keys.values(), *release.keys.values()))

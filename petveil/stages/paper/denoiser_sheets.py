@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from petveil.pipeline.matching.matchers.base import Denoiser
 from petveil.stages.audit.comparisons import paired, result_path
 from petveil.stages.audit.review import Cell, Panel, Sheet, sheets_of
 from petveil.storage.store.results import ScanResult
@@ -21,7 +22,7 @@ def denoiser_sheets(results: Sequence[ScanResult], denoisers: Sequence[str]) -> 
             pet.scan.path,
             ", ".join([*names, "CT"]),
             "",
-            (*(_panel(pet, name) for name in names), _panel(ct, "none")),
+            (*(_panel(pet, name) for name in names), _panel(ct, Denoiser.NONE)),
             (*pet.keys.values(), *ct.keys.values()),
         )
         for pet, ct in sorted(sample, key=lambda study: -len(study[0].confidence))
@@ -33,5 +34,5 @@ def denoiser_sheets(results: Sequence[ScanResult], denoisers: Sequence[str]) -> 
 
 def _panel(result: ScanResult, denoiser: str) -> Panel:
     landmarks = result_path(result, f"landmarks-{denoiser}")
-    pixels = result_path(result, "picture") if denoiser == "none" else landmarks
+    pixels = result_path(result, "picture") if denoiser == Denoiser.NONE else landmarks
     return Panel(pixels, "pixels", landmarks if denoiser in result.confidence else None)

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from petveil.report.paper_summary import ExclusionCounts
 from petveil.settings import Exclusions
 from petveil.stages.audit.comparisons import FEWEST_PATIENTS, paired
 from petveil.stages.audit.summary import studies_in
 from petveil.storage.paper.exclusions import Study
+from petveil.storage.store.flags import Flag
 from petveil.storage.store.groups import Store
 from petveil.storage.store.results import ScanResult, representatives
 from petveil.terms import Modality
@@ -28,7 +29,7 @@ class Excluded:
     def kept(self, results: Sequence[ScanResult]) -> list[ScanResult]:
         return [result for result in results if study_of(result) not in self.reasons]
 
-    def summary(self, results: Sequence[ScanResult]) -> dict[str, Any]:
+    def summary(self, results: Sequence[ScanResult]) -> ExclusionCounts:
         studies, pairs = len(studies_in(results)), len(paired(self.kept(results)))
         return {
             "studies": studies,
@@ -45,7 +46,7 @@ def study_of(result: ScanResult) -> Study:
 
 def exclude(store: Store, results: Sequence[ScanResult], rules: Exclusions, listed: Collection[Study]) -> Excluded:
     heads = [*representatives(results, Modality.PET), *representatives(results, Modality.CT)]
-    failing = {COVERED: [head for head in heads if rules.covered and "covered" in head.flags]}
+    failing = {COVERED: [head for head in heads if rules.covered and Flag.COVERED in head.flags]}
     if rules.shortest_mm:
         pictures = store.each(lambda head: (store.root / "scans" / head.scan.id / "picture").receipt(), heads)
         failing[SHORT] = [

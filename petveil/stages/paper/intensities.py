@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from petveil.report.paper_summary import Intensities
 from petveil.stages.audit.plan import STUDY_VERSION
 from petveil.storage.store.groups import DamagedResultError, Group, Store, key_of
 from petveil.storage.store.results import ScanResult
@@ -40,9 +41,9 @@ def measure_study(store: Store, pet: ScanResult, ct: ScanResult) -> None:
     group.write(key, means | {"misses_skin": bool(head and masks["suv"]["threshold"] > head.facts["levels"]["tissue"])})
 
 
-def histograms(studies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def histograms(studies: Sequence[dict[str, Any]]) -> dict[str, Intensities]:
     """From each study's means, their distributions, which name no study."""
-    found: dict[str, Any] = {}
+    found: dict[str, Intensities] = {}
     for unit, names in SERIES.items():
         values = {name: [s[unit][name] for s in studies if s[unit][name] is not None] for name in names}
         edges = np.histogram_bin_edges(np.concatenate(list(values.values())), BINS)

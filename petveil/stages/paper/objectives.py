@@ -1,10 +1,23 @@
 """The published study's three objectives, as rates that may be shared."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypedDict
+
+import numpy as np
 
 from petveil.pipeline.denoising.folds import FOLDS
 from petveil.pipeline.matching.ranks import chances_in_part, rate, top_rates_in_part
+from petveil.report.headline import galleries_of
+from petveil.report.paper_summary import (
+    AtGallerySize,
+    InGallery,
+    Likeness,
+    Objectives,
+    Placement,
+    PlacementRow,
+    Retrieval,
+)
+from petveil.report.summary import MatchRates
 from petveil.stages.audit.comparisons import FEWEST_PATIENTS, Comparison, Match, counted
 
 WELL_PLACED = {"15": 0.15, "10": 0.10}
@@ -13,9 +26,16 @@ TOP_BY_SIZE = (1, 10)
 OBJECTIVE_COLUMNS = ("objective", "denoiser", "matcher", "gallery", "n", "studies", "rate", "low", "high", "chance")
 
 
+class LikenessFacts(TypedDict):
+    """What the store keeps of the likeness of denoised PETs, with how well landmarks are placed on the control."""
+
+    rows: list[Likeness]
+    control: PlacementRow
+
+
 def placement_row(
     denoiser: str, placed: Sequence[bool], errors: Sequence[float | None], patients: Sequence[str]
-) -> dict[str, Any]:
+) -> PlacementRow:
     """Objectives 1 and 2. An error is None where the PET or the CT has no landmarks, which is a miss."""
     measured = [(error, patient) for error, patient in zip(errors, patients, strict=True) if error is not None]
     return {
@@ -36,7 +56,7 @@ def placement_row(
     }
 
 
-def placement(matched: Sequence[tuple[Comparison, list[Match]]]) -> dict[str, Any] | None:
+def placement(matched: Sequence[tuple[Comparison, list[Match]]]) -> Placement | None:
     """From the comparison whose distance is the error of placement; over the studies with both a PET and a CT."""
     rows, ct = [], None
     for comparison, matches in matched:
@@ -46,10 +66,10 @@ def placement(matched: Sequence[tuple[Comparison, list[Match]]]) -> dict[str, An
             rows.append(placement_row(comparison.denoiser, placed, [match.own for match in asked], patients))
             on_ct = {(entry.patient, entry.study) for entry in comparison.gallery.entries if entry.member}
             ct = rate([(match.query.patient, match.query.study) in on_ct for match in asked], patients)
-    return {"ct_placed": ct, "rows": rows} if rows else None
+    return {"ct_placed": ct, "rows": rows} if ct else None
 
 
-def retrieval(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Any] | None:
+def retrieval(comparison: Comparison, matches: Sequence[Match]) -> Retrieval | None:
     """Objective 3 in other galleries than the whole: the mean over every way to draw one that holds the own CT."""
     asked, cts = counted(comparison, matches), comparison.gallery_size
     if not asked or cts < FEWEST_PATIENTS:
@@ -59,8 +79,8 @@ def retrieval(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Any
     nearer = [match.rank - 1 if match.rank else None for match in asked]
     fold, photos = max(FEWEST_PATIENTS, round(cts / FOLDS)), comparison.photos.faces
 
-    def at_size(size: int) -> dict[str, Any]:
-        def chances(n: int) -> Any:
+    def at_size(size: int) -> AtGallerySize:
+        def chances(n: int) -> np.ndarray:
             if size <= cts:
                 return chances_in_part(nearer, cts - 1, size - 1, n)
             allowed = [n - (ahead or 0) for ahead in nearer]
@@ -70,8 +90,8 @@ def retrieval(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Any
 
     steps = (step * 10**power for power in range(7) for step in (1, 2, 5))
     sizes = sorted({cts, cts + photos, *(size for size in steps if 1 < size < cts + photos)})
-    found: dict[str, Any] = {
-        "matcher": comparison.matcher,
+    found: Retrieval = {
+        "matcher": comparison.matcher.name,
         "denoiser": comparison.denoiser,
         "queries": len(asked),
         "one_fold": {
@@ -95,29 +115,30 @@ def retrieval(comparison: Comparison, matches: Sequence[Match]) -> dict[str, Any
     return found
 
 
-def objective_rows(summary: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Every rate of the three objectives, one to a row."""
-    objectives = summary["objectives"]
+def objective_rows(objectives: Objectives, matching: Sequence[MatchRates]) -> Iterator[dict[str, object]]:
+    """The cells of `objectives.csv`: every rate of the three objectives, one to a row."""
     if placed := objectives["placement"]:
-        yield {"objective": "ct_placed", "studies": placed["rows"][0]["studies"]} | placed["ct_placed"]
+        yield {"objective": "ct_placed", "studies": placed["rows"][0]["studies"], **placed["ct_placed"]}
         for row in placed["rows"]:
-            yield row | row["placed"] | {"objective": "placed"}
-            for kind, studies in (("", row["studies"]), ("_without_misses", row["studies"] - row["misses"])):
-                for limit, found in (row[f"well_placed{kind}"] or {}).items():
-                    yield row | found | {"objective": f"well_placed_{limit}{kind}", "studies": studies}
-    whole = {(entry["matcher"], entry["denoiser"]): entry for entry in summary["matching"]}
-    for row in objectives["retrieval"]:
-        entry = whole[row["matcher"], row["denoiser"]]
-        galleries = {"_one_fold": row["one_fold"], "": entry.get("without_photos", entry)}
-        galleries |= {"_with_photos": entry} if "without_photos" in entry else {}
-        for where, gallery in galleries.items():
-            for kind, studies in (
-                ("top", entry["queries"]),
-                ("top_without_misses", entry["queries"] - entry["misses"]),
+            yield {**row, **row["placed"], "objective": "placed"}
+            for kind, studies, rates in (
+                ("", row["studies"], row["well_placed"]),
+                ("_without_misses", row["studies"] - row["misses"], row["well_placed_without_misses"]),
             ):
-                for n, found in (gallery[kind] or {}).items():
-                    yield (
-                        row
-                        | found
-                        | {"objective": kind + where, "gallery": gallery["gallery"], "n": n, "studies": studies}
-                    )
+                for limit, found in (rates or {}).items():
+                    yield {**row, **found, "objective": f"well_placed_{limit}{kind}", "studies": studies}
+    for retrieved in objectives["retrieval"]:
+        alone, with_photos = galleries_of(retrieved, matching)
+        galleries: dict[str, InGallery | None] = {
+            "_one_fold": retrieved["one_fold"],
+            "": alone,
+            "_with_photos": with_photos,
+        }
+        for where, gallery in galleries.items():
+            if gallery:
+                for kind, studies, top in (
+                    ("top", alone["queries"], gallery["top"]),
+                    ("top_without_misses", alone["queries"] - alone["misses"], gallery["top_without_misses"]),
+                ):
+                    common = {**retrieved, "objective": kind + where, "gallery": gallery["gallery"], "studies": studies}
+                    yield from ({**common, **found, "n": n} for n, found in (top or {}).items())

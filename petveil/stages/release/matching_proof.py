@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from petveil.report.headline import Entry, luck_of
+from petveil.pipeline.matching.matchers import MATCHERS
+from petveil.pipeline.matching.matchers.base import Proof
+from petveil.report.headline import luck_of
+from petveil.report.summary import (
+    CohortProof,
+    MatchRates,
+    Stage,
+)
 from petveil.stages.audit.comparisons import FEWEST_PATIENTS
 from petveil.storage.release.folder import Release
 from petveil.terms import Outcome
@@ -15,22 +22,37 @@ STILL_MATCH = "held back, since the cohort's defaced faces still match more ofte
 UNMEASURED = "held back, since the cohort's defaced faces could not be compared with the originals"
 
 
-def faces_still_match(entries: Sequence[Entry]) -> bool:
-    """By an exact binomial test, since three lucky guesses lift the 95% interval above chance in one cohort of 12.
+def cohort_proof(same_study: Sequence[MatchRates], other_studies: Sequence[MatchRates]) -> CohortProof:
+    return {
+        "faces_still_match": faces_still_match([*same_study, *other_studies]),
+        "matching_unmeasured": matching_unmeasured(same_study or other_studies),
+    }
 
-    The `head` matcher is left out: it measures what defacing is not meant to remove.
+
+def faces_still_match(entries: Sequence[MatchRates]) -> bool:
+    """By an exact binomial test, since three lucky guesses lift the 95% interval above chance in one cohort of 12."""
+    return any(
+        luck_of(entry) < LUCK
+        for entry in entries
+        if entry["stage"] == Stage.AFTER and MATCHERS[entry["matcher"]].proof != Proof.NONE
+    )
+
+
+def matching_unmeasured(entries: Sequence[MatchRates]) -> bool:
+    """Whether there were patients to tell apart, and yet a matcher that must compare faces compared none.
+
+    Not every matcher must, since a defaced scan is meant to have no landmarks.
     """
-    return any(luck_of(entry) < LUCK for entry in entries if entry["stage"] == "after" and entry["matcher"] != "head")
+    asked = [entry for entry in entries if entry["stage"] == Stage.AFTER and entry["gallery"] >= FEWEST_PATIENTS]
+    return any(
+        _compared_nothing([entry for entry in asked if entry["matcher"] == name])
+        for name, matcher in MATCHERS.items()
+        if matcher.proof == Proof.MEASURED_AT_CHANCE
+    )
 
 
-def matching_unmeasured(entries: Sequence[Entry]) -> bool:
-    """Whether there were patients to tell apart, and yet the surface matcher compared no face, or none of a modality.
-
-    Only that matcher counts, since a defaced scan is meant to have no landmarks.
-    """
-    asked = [
-        e for e in entries if e["stage"] == "after" and e["matcher"] == "surface" and e["gallery"] >= FEWEST_PATIENTS
-    ]
+def _compared_nothing(asked: list[MatchRates]) -> bool:
+    """In any modality, or in one that has enough patients to tell."""
     missed = [entry for entry in asked if entry["misses"] == entry["queries"]]
     return bool(missed) and (missed == asked or any(entry["patients"] >= FEWEST_TO_TELL for entry in missed))
 

@@ -2,6 +2,8 @@
 
 import re
 
+from petveil.storage.cohort.bids_schema import bids_schema
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.lower().split())
@@ -107,19 +109,8 @@ IMAGE_TYPES = _words(
 )
 CHANNELS = _words("ct pet pt suv mr mri t w c ce gd flair adc dwi nonorm zscore rescale rgb to res ctres fdg psma")
 
-BIDS_FOLDERS = _words("anat pet func dwi fmap perf")
-BIDS_SUFFIXES = _words(
-    "pet t1w t2w pdw t2starw t2star pd pdt2 flair flash angio inplanet1 inplanet2 unit1 defacemask chimap irt1 m0map "
-    "megre mese mp2rage mpm mtr mtrmap mts mtvmap mtsat mwfmap pdmap r1map r2map r2starmap s0map t1map t1rho t2map "
-    "t2starmap vfa bold cbv phase sbref norf dwi adc fa colfa expadc trace asl m0scan epi fieldmap magnitude "
-    "magnitude1 magnitude2 phase1 phase2 phasediff rb1cor rb1map tb1afi tb1dam tb1epi tb1rfm tb1srge tb1tfl tb1map "
-    "mask dseg probseg"
-)
 BLOOD_RECORDINGS = _words("manual autosampler automatic continuous discrete arterial venous plasma wholeblood")
-BIDS_INDEXES = _words("run echo flip inv chunk split")
-BIDS_ENTITIES = BIDS_INDEXES | _words(
-    "task acq ce trc rec dir mod mt part proc space res den label desc hemi seg atlas"
-)
+#: The values of a BIDS entity that may stay in a released name.
 BIDS_LABELS = _words(
     "rest ap pa lr rl is si on off mag phase real imag l r ac nac acdyn acstat nacdyn nacstat preproc gm wm csf "
     "highres lowres orig individual scanner talairach mni305 mni152lin mni152nlin6asym mni152nlin6sym "
@@ -156,3 +147,10 @@ def is_made_of(text: object, words: frozenset[str]) -> bool:
     numbers = [run for run in runs if run.isdigit()]
     few_digits = len(numbers) <= 3 and len("".join(numbers)) <= 5
     return few_digits and len(numbers) < len(runs) and all(run in words for run in runs if not run.isdigit())
+
+
+def __getattr__(name: str) -> frozenset[str]:
+    """BIDS's own words, which are loaded only when they are asked for."""
+    if part := {"BIDS_FOLDERS": "datatypes", "BIDS_SUFFIXES": "suffixes", "BIDS_ENTITIES": "entities"}.get(name):
+        return getattr(bids_schema(), part)
+    raise AttributeError(name)

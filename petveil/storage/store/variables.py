@@ -22,6 +22,8 @@ VOXELS = Variable("voxels", "", ("t", "z", "y", "x"))
 #: Millimetres by which the skin lies beyond the average head's, along each ray; NaN where it was not seen.
 FACE_DEPTHS = Variable("face_depths", "float32", ("face_ray",))
 HEAD_DEPTHS = Variable("head_depths", "float32", ("head_ray",))
+#: The same for the surface on which the fill of a defacing lies.
+FLOOR_DEPTHS = Variable("floor_depths", "float32", ("face_ray",))
 #: The skin in front of the camera, in world millimetres.
 VERTICES = Variable("vertices", "float32", ("vertex", "axis"))
 TRIANGLES = Variable("triangles", "int32", ("triangle", "corner"))
@@ -42,3 +44,7 @@ FEATURES = Variable("features", "float32", ("member", "feature"))
 DISTANCES = Variable("distances", "float32", ("query", "gallery"))
 #: The bytes of each of MediaPipe's models.
 FACE_MODELS = {name: Variable(f"{name}_model", "uint8", (f"{name}_byte",)) for name in ("near", "far", "mesh")}
+
+
+def variable_named(name: str) -> Variable:
+    return next(found for found in globals().values() if isinstance(found, Variable) and found.name == name)

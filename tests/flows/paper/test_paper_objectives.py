@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petveil import PetveilError
+from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.placement import EYE_CORNERS, placement_errors
 from petveil.pipeline.matching.ranks import chances_in_part
 from petveil.report.headline import strongest
@@ -39,7 +40,7 @@ def test_accuracy_in_a_smaller_gallery_is_the_mean_over_all_of_them(counts, top)
 
 def test_rates_with_photos_without_them_and_by_size_agree():
     entries = [Entry(str(n), "", f"{n}.nii", Member(str(n), "")) for n in range(10)]
-    series = Comparison("icp", "none", Side("q", entries), Side("g", entries), Photos(faces=90))
+    series = Comparison(MATCHERS["icp"], "none", Side("q", entries), Side("g", entries), Photos(faces=90))
     ranks = [(1, 0)] * 3 + [(1, 5)] * 2 + [(2, 0), (3, 20), (10, 90), (None, 0), (None, 0)]
     matches = [Match(entry, rank, photos_nearer=nearer) for entry, (rank, nearer) in zip(entries, ranks, strict=True)]
     entry, found = summarise(series, matches), retrieval(series, matches)

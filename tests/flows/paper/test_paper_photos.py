@@ -7,6 +7,7 @@ from skimage import data
 
 from benchmarks.paper_portraits import write_portraits
 from petveil import PetveilError, distance_matrix
+from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.placement import photo_distances
 from petveil.pipeline.pictures.photo import photo_landmarks
 from petveil.stages.audit.matrix import Tile, fill_tile, rank_row
@@ -86,9 +87,9 @@ def test_photos_drawn_as_the_patients_are_beat_the_own_ct_as_often_as_chance_say
         group.write("", {}, {FEATURES: sets.reshape(150, -1)})
     tiles = [Tile(Group(tmp_path / f"to-{n}"), "", groups["pets"], groups[n], n == "photos") for n in ("cts", "photos")]
     for tile in tiles:
-        fill_tile(tile, "procrustes")
+        fill_tile(tile, MATCHERS["procrustes"])
     labels = np.arange(150)[:, None].repeat(2, 1)
-    rank_row(Group(tmp_path / "ranks"), "", tiles, "procrustes", labels, labels)
+    rank_row(Group(tmp_path / "ranks"), "", tiles, MATCHERS["procrustes"], labels, labels)
     assert np.mean(Group(tmp_path / "ranks").receipt().facts["photos_nearer"]) / 150 == pytest.approx(0.5, abs=0.08)
 
 

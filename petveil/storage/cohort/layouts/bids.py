@@ -3,6 +3,7 @@
 import re
 
 from petveil.storage.cohort import vocabulary
+from petveil.storage.cohort.bids_schema import bids_schema
 from petveil.storage.cohort.layouts import fields
 from petveil.storage.cohort.layouts.base import Layout, Owner, Place, Source
 from petveil.storage.cohort.layouts.grouping import claim_by_path
@@ -15,9 +16,6 @@ from petveil.terms import Modality
 BIDS = re.compile(r"(?:.*/)?(sub-[^/_]+)/(?:(ses-[^/_]+)/)?([^/]+/)?(\1_[^/]+)")
 DERIVED = re.compile(r"((?:.*/)?(?:derivatives|sourcedata)/(?:.*?/)??)(sub-[^/_]+)(?:[/_](ses-[^/_]+))?/(.+)")
 OFFSHOOT = re.compile(r"(?<![^/])(?:derivatives|sourcedata|rawdata)/")
-MR_FOLDERS = ("anat/", "func/", "dwi/", "fmap/", "perf/")
-SUFFIXES = vocabulary.BIDS_SUFFIXES | fields.KINDS.keys()
-LABELS = vocabulary.BIDS_LABELS | vocabulary.BIDS_SUFFIXES | fields.KINDS.keys()
 #: A small number, a slice's thickness, or a CT kernel.
 MEASURE = re.compile(r"[0-9]{1,2}(mm)?|[34]d|b[0-9]{2}f", re.IGNORECASE)
 
@@ -32,7 +30,7 @@ class Bids(Layout):
             subject, session, folder, name = found.groups(default="")
             suffix = stem_of(name).rpartition("_")[2]
             claimed = claim_of(suffix) or (Modality.LABEL if suffix == "defacemask" else None)
-            claimed = claimed or (Modality.MR if folder in MR_FOLDERS else claim_of(folder))
+            claimed = claimed or (Modality.MR if folder[:-1] in bids_schema().mr_datatypes else claim_of(folder))
             places[found[0]] = Place("BIDS", _subject(found[0][: found.start(1)], subject), session, claimed)
         return places
 
@@ -43,7 +41,7 @@ class Bids(Layout):
         _, *entities, suffix = found[4].split("_")
         renamed = [own[-1] if entity == found[2] else _entity(entity, owner) for entity in entities]
         name = "_".join([own[0], *renamed, _word(suffix, owner)])
-        below = [folder if folder in vocabulary.BIDS_FOLDERS else _word(folder, owner)] if folder else []
+        below = [folder if folder in bids_schema().datatypes else _word(folder, owner)] if folder else []
         return "/".join([*fields.shared_folders(stem[: found.start(1)], owner), *own, *below, name])
 
 
@@ -89,13 +87,13 @@ def _own_folders(owner: Owner) -> list[str]:
 
 def _entity(entity: str, owner: Owner) -> str:
     key, _, value = entity.partition("-")
-    if key not in vocabulary.BIDS_ENTITIES:
+    if key not in bids_schema().entities:
         return owner.part(entity)
     if _is_field(key, value, owner):
         return entity
     # A protocol's label means the same for every patient, so its pseudonym does too.
     code = keyed_digest(owner.key, "entity", entity)[:8]
-    return f"{key}-{int(code, 16) if key in vocabulary.BIDS_INDEXES else code}"
+    return f"{key}-{int(code, 16) if key in bids_schema().indexes else code}"
 
 
 def _is_field(key: str, value: str, owner: Owner) -> bool:
@@ -103,14 +101,18 @@ def _is_field(key: str, value: str, owner: Owner) -> bool:
         return True
     if value.casefold() in tokens_of(owner.found_as[0].rpartition("sub-")[2].casefold()):
         return False
-    if value.lower() in LABELS or (value.islower() and value in vocabulary.ANATOMY):
+    if value.lower() in vocabulary.BIDS_LABELS or _is_kind(value) or (value.islower() and value in vocabulary.ANATOMY):
         return not looks_like_a_name(value)
     return fields.is_structure(re.sub(r"(?<=[a-z])(?=[A-Z0-9])", " ", value).split(), owner)
 
 
+def _is_kind(word: str) -> bool:
+    return word.lower() in bids_schema().suffixes or word.lower() in fields.KINDS
+
+
 def _word(word: str, owner: Owner) -> str:
     """A suffix or a data type's folder."""
-    if word.lower() in SUFFIXES and not looks_like_a_name(word):
+    if _is_kind(word) and not looks_like_a_name(word):
         return word
     claim = claim_of(word)
     return f"{fields.MODALITY_WORDS[claim]}{int(owner.part(word)[4:], 16)}" if claim else owner.part(word)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from petveil.storage.cohort import vocabulary
+from petveil.storage.cohort.bids_schema import bids_schema
 from petveil.storage.cohort.scans import read_json
 from petveil.storage.cohort.tracers import is_tracer
 from petveil.storage.cohort.words import claim_of
@@ -77,16 +78,6 @@ _GROUPS: dict[str, Check] = {
     "SpatialReference Resolution Density": _one_of("orig n/a"),
 }
 ALLOWED = {key: check for keys, check in _GROUPS.items() for key in keys.split()}
-# BIDS requires these of some scans, and takes any text.
-NEUTRAL_WHEN_REFUSED = frozenset(
-    {
-        *("Manufacturer", "ManufacturersModelName", "Units", "TracerName", "TracerRadionuclide", "AcquisitionMode"),
-        *("InjectedRadioactivityUnits", "InjectedMass", "InjectedMassUnits", "InfusionSpeedUnits"),
-        *("SpecificRadioactivity", "SpecificRadioactivityUnits", "ModeOfAdministration", "AttenuationCorrection"),
-        *("ReconMethodName", "ReconMethodParameterLabels", "ReconMethodParameterUnits", "ReconFilterType"),
-        *("PulseSequenceType", "BolusCutOffTechnique", "SpatialReference", "Resolution", "Density", "MetaboliteMethod"),
-    }
-)
 
 
 def scrub(content: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +100,7 @@ def _allowed(content: dict[str, Any], times: Times) -> dict[str, Any]:
         check = ALLOWED[key]
         if all(map(check, value)) if isinstance(value, list) else check(value):
             clean[key] = value
-        elif key in NEUTRAL_WHEN_REFUSED:
+        elif key in bids_schema().required_text_keys:  # without it, the copy would not be valid
             clean[key] = [item if check(item) else "n/a" for item in value] if isinstance(value, list) else "n/a"
         elif key == "Modality" and (claim := claim_of(value)):
             clean[key] = DICOM_MODALITIES[claim]
