@@ -95,6 +95,13 @@ def test_a_copy_is_not_offered_beside_a_rate_above_chance(ranks, is_offered):
     assert ("matches.csv" in terminal) != is_offered
 
 
+def test_the_floor_is_explained_and_leads_when_it_matches_best():
+    summary = defacing(after([2] * 6), after([1] * 6, "floor"), faces_still_match=True)
+    report, terminal, _ = everywhere(summary)
+    assert "the floor laid bare: what is left if the fill is peeled off" in report
+    assert "(floor matcher;" in terminal and "Do not share" in terminal
+
+
 def test_a_rate_is_no_upper_bound():
     report = words(page(defacing(after([2] * 6))))
     assert "0% of PETs (95% interval 0% to 39%)" in report and "at most" not in report

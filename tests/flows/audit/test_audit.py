@@ -9,10 +9,16 @@ import pytest
 import xarray as xr
 
 import petveil
+from petveil.report.status import Status
+from petveil.report.summary import (
+    AuditSummary,
+    DefaceSummary,
+)
 from petveil.storage.store import blocks
 from petveil.storage.store.groups import DamagedResultError, Group
 from petveil.storage.store.results import audit_pictures
 from petveil.storage.store.variables import PIXELS
+from tests.report.shapes import assert_shape
 from tests.scans import features, rows, save, save_study, scans, study
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -42,6 +48,8 @@ def test_each_file_gets_a_verdict_and_each_study_one_query(cohort, out):
     save_study(cohort, 0, visit=1)
     summary = petveil.audit(cohort, out)
     assert summary == json.loads((out / "summary.json").read_text())
+    assert_shape(summary, AuditSummary)
+    assert_shape(petveil.status(out), Status)
     assert summary["verdicts"] == {"face": 9, "head": 0, "no_head": 1, "unassessed": 0}
     surface, procrustes = summary["matching"]
     assert (surface["matcher"], surface["queries"], surface["gallery"]) == ("surface", 4, 3)
@@ -56,6 +64,14 @@ def test_each_file_gets_a_verdict_and_each_study_one_query(cohort, out):
     assert np.array_equal(voxels.T, drawn.ct.round())
     placed = xr.open_zarr(store, group=f"scans/{row['id']}/landmarks-none", consolidated=False).world_landmarks
     assert np.linalg.norm(placed[4] - features(drawn)[0]) < 8
+
+
+def test_a_defacing_returns_what_is_declared(tmp_path, out):
+    for patient in range(2):
+        save_study(tmp_path / "in", patient, spacing=(4.0, 4.0, 4.0))
+    summary = petveil.deface(tmp_path / "in", out)
+    assert {entry["stage"] for entry in summary["matching"]} == {"before", "after"}
+    assert_shape(summary, DefaceSummary)
 
 
 def test_only_what_changed_is_computed_again(cohort, out):

@@ -4,6 +4,10 @@ import pytest
 
 import petveil
 from petveil.flows.runtime.workers import Workers
+from petveil.report.summary import (
+    AuditSummary,
+)
+from tests.report.shapes import assert_shape
 from tests.scans import run_here
 
 
@@ -22,7 +26,9 @@ def inline():
             run_here(patch)
             submit = Workers.submit
             patch.setattr(Workers, "submit", noted)
-            return petveil.audit(cohort, out, workers=1, **settings), jobs
+            summary = petveil.audit(cohort, out, workers=1, **settings)
+        assert_shape(summary, AuditSummary)
+        return summary, jobs
 
     return audit
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from petveil.storage.cohort.bids_schema import bids_schema
 from petveil.storage.release.companions.sidecars import ALLOWED, hidden_keys, scrub
 from petveil.storage.release.companions.times import CLOCK_KEYS
 
@@ -215,3 +217,24 @@ def test_nnunet_description(tmp_path, make, release):
         "file_ending": ".nii.gz",
         "regions_class_order": [1, 2],
     }
+
+
+def test_the_schema_gives_the_words_for_pet_and_mr():
+    schema = bids_schema()
+    assert schema.datatypes - schema.mr_datatypes == {"pet"} and {"anat", "perf"} < schema.mr_datatypes
+    assert {"pet", "t1w", "dseg", "defacemask"} < schema.suffixes and not {"eeg", "blood", "ct"} & schema.suffixes
+    assert {"run", "echo"} < schema.indexes < schema.entities - {"trc"} and not {"sub", "ses"} & schema.entities
+
+
+def test_a_refused_key_stays_as_unknown_only_where_bids_requires_it_and_takes_text():
+    keys = ("TracerName", "InjectedMass", "ReconFilterType", "InjectedRadioactivity", "M0Type", "BodyPart", "TaskName")
+    assert scrub(dict.fromkeys(keys, "Smithson")) == dict.fromkeys(keys[:3], "n/a")
+
+
+@pytest.mark.parametrize(("path", "is_loaded"), [("p1/ct.nii", False), ("sub-1/anat/sub-1_UNIT1.nii", True)])
+def test_the_schema_is_loaded_only_for_bids(path, is_loaded):
+    code = (
+        "import sys, petveil.storage.release.companions.builder; from petveil.storage.cohort import layouts;"
+        f"layouts.place_files([{path!r}], layouts.Source('in', None)); print('bidsschematools' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(is_loaded)
