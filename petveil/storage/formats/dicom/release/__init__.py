@@ -1,0 +1,1 @@
+"""Build released DICOM files anew, from an allow-list."""
