@@ -77,7 +77,7 @@ def release(folder: Path, anonymizer: str | None) -> None:
         for file in write_scan(scan, Identity(bytes(32), "p"), slabs):
             write_file(out / file.path, file.content)
     for scan in scans(out):
-        list(map(len, scan.slabs()))
+        sum(slab.stored.size for slab in scan.slabs())
     print(f"petveil: {time.process_time() - started:.2f} CPU s")
     (peers := folder / "peers").mkdir()
     commands = [["dcm2niix", "-o", peers, root]]

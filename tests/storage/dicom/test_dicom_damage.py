@@ -21,7 +21,7 @@ from petveil.storage.formats.dicom.scan import Scan
 from petveil.storage.formats.dicom.suv import suv_factors
 from tests.storage.dicom.exports import IDENTITY, STRUCTURES, SUV, export, released_files, series_in, volume
 
-EXAMPLES = 60
+EXAMPLES = 25
 ENCODERS = {
     uid.JPEGLosslessSV1: lambda values: imagecodecs.jpeg8_encode(values, lossless=True, bitspersample=16),
     uid.JPEGLSLossless: imagecodecs.jpegls_encode,

@@ -5,7 +5,6 @@ import zipfile
 import numpy as np
 import pydicom
 import pytest
-from upath import UPath
 
 from petveil.storage.formats.dicom import sources
 from petveil.storage.formats.dicom.index import index_files, load_index, save_index, stale
@@ -14,6 +13,7 @@ from petveil.storage.formats.dicom.scan import Scan
 from petveil.storage.formats.dicom.series import drawn_on
 from petveil.storage.formats.dicom.synthetic import Study
 from petveil.storage.listing import list_files
+from tests.service.conftest import _s3_server, bucket  # noqa: F401
 from tests.storage.dicom.exports import CT, STRUCTURES, SUV, edit, export, only_scan, series_in, volume
 
 
@@ -38,12 +38,12 @@ def test_names_folders_instance_numbers_and_copies_make_no_difference(tmp_path):
 
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("remote", [False, True])
-def test_zips_and_object_stores_read_like_folders(tmp_path, packed, remote):
+def test_zips_and_s3_read_like_folders(tmp_path, request, packed, remote):
     files, root = export(tmp_path / "a"), tmp_path / "a"
     if packed:
         files, root = [zipped(files, tmp_path / "b" / "export.zip")], tmp_path / "b"
     if remote:
-        root = UPath(f"memory://{tmp_path.name}")
+        root = request.getfixturevalue("bucket")
         for file in files:
             (root / file.name).write_bytes(file.read_bytes())
     assert np.array_equal(volume(only_scan(root)), CT.values)

@@ -1,7 +1,7 @@
-import nibabel
 import numpy as np
 import pydicom
 import pytest
+from skimage.draw import polygon2mask
 
 from petveil.pipeline.grid import transform
 from petveil.storage.formats.dicom.masks import Mask, Role, label_volume
@@ -54,12 +54,14 @@ def test_a_body_contour_is_cut_and_a_lesion_keeps_every_point(tmp_path):
     assert np.array_equal(arrays(mask, only_scan(out))[1][:, 3:], BODY[:, 3:])
 
 
-def test_a_real_structure_set_covers_its_published_mask(shared):
-    root = shared / "data/dicom/petct-thigh/PET"
+def test_a_real_structure_set_agrees_with_scikit_image(shared):
+    root = shared / "data/dicom/petct-thigh/CT"
     (mask,), scan = masks_in(root), only_scan(root)
-    published = nibabel.load(shared / "data/scans/limb_pet_mask.nii.gz")
-    theirs = transform(np.linalg.inv(scan.lattice.affine) @ published.affine, np.argwhere(published.get_fdata()))
-    assert set(map(tuple, theirs.round().astype(int))) == set(map(tuple, np.argwhere(arrays(mask, scan)[1])))
+    theirs = np.zeros(scan.lattice.shape, bool)
+    for contour in pydicom.dcmread(root / "mask/RS.dcm").ROIContourSequence[0].ContourSequence:
+        points = transform(np.linalg.inv(scan.lattice.affine), np.reshape(contour.ContourData, (-1, 3)) * [-1, -1, 1])
+        theirs[round(points[0, 0])] ^= polygon2mask(theirs.shape[1:], points[:, 1:])
+    assert theirs.any() and np.array_equal(arrays(mask, scan)[1], theirs)
 
 
 def test_segments_agree_with_highdicom(shared):
@@ -76,9 +78,9 @@ def test_segments_agree_with_highdicom(shared):
 
 def test_segments_are_erased_in_the_region_but_lesions_are_not(shared, tmp_path):
     root = shared / "data/dicom/seg"
-    out = release(root, tmp_path, lambda points: points[:, 1] > 90)
+    out = release(root, tmp_path, lambda points: points[:, 1] < -50)
     scan = only_scan(root)
-    outside = world(scan.lattice)[..., 1] <= 90
+    outside = world(scan.lattice)[..., 1] >= -50
     before, after = (sorted(masks_in(each), key=lambda mask: len(mask.labels)) for each in (root, out))
     spared = set()
     for source, released in zip(before, after, strict=True):

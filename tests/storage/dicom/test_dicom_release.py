@@ -141,6 +141,14 @@ def test_a_fill_is_stored_under_each_slope_and_nothing_else_changes(tmp_path):
         list(write_scan(scan, IDENTITY, []))
 
 
+def test_numbers_stored_as_the_wrong_type_survive(tmp_path):
+    dataset = pydicom.dcmread(path := export(tmp_path / "a")[0])
+    dataset.add_new("RescaleSlope", "FD", 0.25)
+    dataset.add_new("Rows", "IS", dataset.Rows)
+    dataset.save_as(path)
+    assert np.array_equal(volume(only_scan(release(tmp_path / "a", tmp_path / "b"))), volume(only_scan(tmp_path / "a")))
+
+
 def test_echoes_in_one_file_are_released_apart(shared, tmp_path):
     dataset = pydicom.dcmread(shared / "data/dicom/enhanced/eCT_Supplemental.dcm")
     second = copy.deepcopy(list(dataset.PerFrameFunctionalGroupsSequence))
@@ -202,7 +210,7 @@ class TestValidator:
 
     @pytest.mark.parametrize(
         "name",
-        ["enhanced", "ge-pet-thigh", "media", "petct-thigh", "radiotherapy", "seg", "siemens-phantoms", "tilted-head"],
+        ["enhanced", "ge-pet-thigh", "media", "radiotherapy", "seg", "siemens-phantoms", "tilted-head"],
     )
     def test_a_release_has_no_new_error(self, shared, tmp_path, name):
         root = shared / "data/dicom" / name

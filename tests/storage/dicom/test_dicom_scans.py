@@ -37,6 +37,19 @@ def frames_of(path):
     return np.array([pixels.frame(index) for index in range(pixels.format.frames)])
 
 
+def last_rows(scan):
+    """Where each source slice's last row starts."""
+    row = scan.lattice.shape[1] - 1
+    return [
+        transform(slab.lattice.affine, np.array([i, row, 0])) for slab in scan.slabs() for i in range(len(slab.stored))
+    ]
+
+
+def last_row_by_the_standard(header):
+    down = np.array(header.ImageOrientationPatient[3:]) * header.PixelSpacing[0] * (header.Rows - 1)
+    return (np.array(header.ImagePositionPatient) + down) * [-1, -1, 1]
+
+
 def test_a_synthetic_export_reads_back(tmp_path):
     export(tmp_path, ct=None, suv=SUV)
     scan = only_scan(tmp_path)
@@ -49,9 +62,7 @@ def test_tilted_and_uneven_slices_keep_their_true_places(tmp_path):
     for file, z in zip(export(tmp_path), heights.tolist(), strict=True):
         edit(file, ImagePositionPatient=[0, 0, z], ImageOrientationPatient=[1, 0, 0, 0, 0.8, 0.6])
     scan = only_scan(tmp_path)
-    corners = [
-        transform(slab.lattice.affine, np.array([i, 9, 0])) for slab in scan.slabs() for i in range(len(slab.stored))
-    ]
+    corners = last_rows(scan)
     assert np.allclose(corners, [[0, -9 * 1.5 * 0.8, z + 9 * 1.5 * 0.6] for z in heights])
     assert not scan.is_even and scan.lattice.shape[0] == 8
     assert np.array_equal(volume(scan)[heights // 2], CT.values)
@@ -130,9 +141,14 @@ def test_dcm2niix_agrees_before_and_after_release(shared, tmp_path, name):
         scan = Scan(root, series)
         ours = np.concatenate([slab.values() for slab in scan.slabs()])
         to_theirs = np.linalg.inv(theirs.affine) @ scan.lattice.affine
-        if not scan.is_even:
-            # One affine cannot place uneven slices, so only the values and the first slice's place can agree.
-            assert np.allclose(to_theirs[2, 3], 0, atol=0.02)
+        if name == "tilted-head":
+            # Its one affine cannot place these slices, and even stretches the rows past their PixelSpacing.
+            headers = [pydicom.dcmread(root / image.record.path) for image in series.frames[0]]
+            assert np.linalg.norm(theirs.affine[:3, 1]) > 1.1 * headers[0].PixelSpacing[0]
+            assert np.allclose(last_rows(scan), list(map(last_row_by_the_standard, headers)), atol=0.01)
+            assert np.array_equal(theirs.get_fdata(dtype="f4").T[:, ::-1], ours)
+            continue
+        if not scan.is_even:  # only the values and the first slice's place can agree
             to_theirs[:3, 0] = 0, 0, 1
         indices = transform(to_theirs, np.indices(ours.shape)[:, :, ::3, ::3].reshape(3, -1).T)
         assert np.abs(indices - indices.round()).max() < 0.05, series.records[0].path

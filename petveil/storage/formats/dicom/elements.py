@@ -62,6 +62,8 @@ class Header(dict[int, Element]):
                 raise ValueError
             if kind := BINARY.get(vr[:2]):
                 found = tuple(np.frombuffer(value, "<" + kind).tolist())
+            elif b"_" in value:  # which Python would take as a separator
+                raise ValueError
             else:
                 found = tuple(map(float, value.split(b"\\"))) if (value := value.strip(b" \0")) else ()
             if all(abs(number) < 1e30 for number in found):

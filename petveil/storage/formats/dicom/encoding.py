@@ -33,7 +33,7 @@ def element_of(vr: str, value: Any) -> Element:
     if vr in BINARY:
         return vr, np.asarray(value, "<" + BINARY[vr]).tobytes()
     parts = [value] if isinstance(value, str) else np.ravel(value).tolist()
-    return vr, "\\".join(f"{part:.9g}" if isinstance(part, float) else str(part) for part in parts).encode("ascii")
+    return vr, "\\".join(f"{part:.10g}" if isinstance(part, float) else str(part) for part in parts).encode("ascii")
 
 
 def encode_file(header: Header, pixels: bytes | None = None) -> bytes:

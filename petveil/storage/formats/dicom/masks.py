@@ -18,7 +18,6 @@ from petveil.storage.formats.dicom.scan import TO_RAS, Scan, affine_of
 from petveil.storage.formats.dicom.series import Series
 from petveil.storage.formats.dicom.sources import Export, naming
 
-
 #: Some planning systems count structures from 0, which a label volume keeps for its background.
 ROI_ZERO = 0xFFFF
 
@@ -90,9 +89,12 @@ class Mask:
             yield plane, number, pixels.frame(index)
 
     def _structures(self) -> Iterator[Label]:
+        structures = self.header.sequence("StructureSetROISequence")
+        if len({item.text("ReferencedFrameOfReferenceUID") for item in structures} - {""}) > 1:
+            raise ScanError("its structures lie in more than one frame of reference")
         observed = self.header.sequence("RTROIObservationsSequence")
         types = {item.integer("ReferencedROINumber"): item.text("RTROIInterpretedType") for item in observed}
-        for item in self.header.sequence("StructureSetROISequence"):
+        for item in structures:
             number = item.integer("ROINumber")
             yield Label(number, item.text("ROIName"), _ROLES.get(types.get(number, "").upper(), Role.UNDECLARED))
 
@@ -104,8 +106,8 @@ class Mask:
 
     def _outlined(self, scan: Scan) -> Iterator[tuple[Label, dict[int, np.ndarray]]]:
         to_indices = np.linalg.inv(scan.lattice.affine)
-        nearest_source = np.abs(np.arange(scan.lattice.shape[0])[:, None] - scan.places).argmin(1)
-        contours = defaultdict(list)
+        nearest_source = np.rint(scan.source_slices())
+        contours: dict[int, list[Header]] = defaultdict(list)
         for item in self.header.sequence("ROIContourSequence"):
             contours[item.integer("ReferencedROINumber")] += item.sequence("ContourSequence")
         for label in self.labels:
@@ -160,7 +162,7 @@ def points_of(contour: Header) -> np.ndarray:
 
 def lattice_of(plane: Plane, thickness: float = 1) -> Lattice:
     layout = plane.layout
-    affine = affine_of(layout, plane.position * TO_RAS, normal_of(layout) * TO_RAS * thickness)
+    affine = affine_of(layout, TO_RAS * plane.position, normal_of(layout) * TO_RAS * thickness)
     return Lattice((1, layout.rows, layout.columns), affine)
 
 

@@ -2,7 +2,7 @@
 
 import struct
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom import uid
@@ -122,7 +122,7 @@ def _decode(stream: bytes, syntax: str, form: PixelFormat) -> np.ndarray:
     """A stream states its own size, so the decoders are kept from believing a larger one than the header's."""
     import imagecodecs
 
-    room = bytearray(form.rows * form.columns * form.dtype.itemsize)
+    room: Any = bytearray(form.rows * form.columns * form.dtype.itemsize)
     if syntax == uid.RLELossless:
         planes = imagecodecs.dicomrle_decode(stream, form.dtype, out=room)
         return np.frombuffer(planes, form.dtype).reshape(form.rows, form.columns)

@@ -119,7 +119,7 @@ class Scan:
 
         `factors` has one for each frame and source slice, as `suv_factors` gives them.
         """
-        wanted = np.interp(np.arange(self.lattice.shape[0]), self.places, np.arange(len(self.places)))
+        wanted = self.source_slices()
         done, before = 0, None
         for slab in self.slabs(frame):
             values, stop = slab.values(), slab.start + len(slab.stored)
@@ -135,6 +135,10 @@ class Scan:
             if len(at):
                 yield done, known[below] * (1 - weights) + known[below + 1] * weights
             done, before = done + len(at), values[-1:]
+
+    def source_slices(self) -> np.ndarray:
+        """For each slice of `lattice`, the index of the source slice there; a fraction between two."""
+        return np.interp(np.arange(self.lattice.shape[0]), self.places, np.arange(len(self.places)))
 
     def header(self, image: Image | None = None) -> Header:
         """An image's header, by default the first's, with an enhanced image's functional groups flattened."""

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pydicom import uid
 from pydicom.datadict import dictionary_VM, keyword_for_tag
 
+from petveil.errors import ScanError
 from petveil.storage.formats.dicom.elements import BINARY, TAGS, VRS, Element, Header, decoded, is_private
 from petveil.storage.formats.dicom.encoding import element_of, header_of
 from petveil.storage.formats.dicom.private_tags import SAFE_PRIVATE
@@ -94,10 +95,11 @@ class Cleaner:
             vr = stored_as = stored_as if stored_as in ("US", "SS") else "SS" if signed else "US"
         if action in (Action.SEQUENCE, Action.CODE) or vr == "SQ":
             return None
+        if stored_as != vr and BINARY.keys() & {vr, stored_as}:
+            return _converted(tag, stored_as, value, vr) if action == Action.KEEP else (vr, b"")
         if vr in BINARY:
-            size, count = int(BINARY[vr][1]) * (2 if vr == "AT" else 1), _most_values(tag)
-            fits = stored_as == vr and not len(value) % size and len(value) <= count * size
-            return vr, value if fits else b""
+            size = int(BINARY[vr][1]) * (2 if vr == "AT" else 1)
+            return vr, value[: size * int(min(len(value) // size, _most_values(tag)))]
         text = self._text(tag, action, vr, decoded(value))
         return (vr, text.encode()) if text or tag != _BODY_PART else None
 
@@ -129,7 +131,7 @@ class Cleaner:
 
 def identifying_tags(header: Header) -> set[str]:
     """The keywords of those with a value, at any depth. Private attributes count as one, as a creator is free text."""
-    found = set()
+    found: set[str] = set()
     for tag, (vr, value) in header.items():
         if not value or (isinstance(value, bytes) and not value.strip(b" \0^")) or not tag & 0xFFFF:
             continue
@@ -141,7 +143,18 @@ def identifying_tags(header: Header) -> set[str]:
 
 
 def _if_well_formed(vr: str, text: str) -> str:
+    if not _FORMS[vr].fullmatch(text):
+        text = "\\".join(part.strip() for part in text.split("\\"))
     return text if _FORMS[vr].fullmatch(text) else ""
+
+
+def _converted(tag: int, stored_as: str, value: bytes, vr: str) -> Element:
+    """Numbers that their writer stored as another type than the standard's."""
+    try:
+        numbers = Header({tag: (stored_as, value)}).numbers(tag) if vr != "CS" else ()
+        return element_of(vr, numbers if vr in ("DS", "FL", "FD") else list(map(int, numbers)))
+    except ScanError, OverflowError:
+        return vr, b""
 
 
 def _most_values(tag: int) -> float:

@@ -1,6 +1,7 @@
 """Write a released RTSTRUCT or SEG, in which nothing outlines the face."""
 
 from collections.abc import Collection
+from itertools import chain, count
 
 import numpy as np
 
@@ -23,6 +24,9 @@ def write_mask(
     with naming(*mask.source):
         header = Cleaner(identity, mask.header).released(mask.header)
         if mask.series.kind == Kind.STRUCTURES:
+            for structure in mask.header.sequence("ROIContourSequence"):
+                for contour in structure.sequence("ContourSequence"):
+                    points_of(contour)  # the allow-list would empty a damaged contour without a word
             _name_apart(header.sequence("StructureSetROISequence"))
             for structure in header.sequence("ROIContourSequence"):
                 if region and structure.integer("ReferencedROINumber") not in lesions:
@@ -42,8 +46,8 @@ def _name_apart(structures: list[Header]) -> None:
     taken = set()
     for structure in structures:
         name = structure.text("ROIName")
-        while not name or name.lower() in taken:
-            name = f"{name[:56] or 'ROI'}_{structure.integer('ROINumber')}"[-64:]
+        numbered = (f"{name[:56] or 'ROI'}_{number}" for number in count(structure.integer("ROINumber")))
+        name = next(each for each in chain([name], numbered) if each and each.lower() not in taken)
         taken.add(name.lower())
         structure.update(header_of(ROIName=name))
 

@@ -85,9 +85,9 @@ _NAMED = {
 _TECHNICAL_GROUPS = (0x0018, 0x0020, 0x0028, 0x0054)
 _TECHNICAL_VRS = ("DS", "IS", "US", "SS", "US or SS", "UL", "SL", "FL", "FD", "AT", "CS", "SQ")
 #: Words in a keyword that mark what identifies, describes pixels from before the defacing, or is for other modalities.
-_NOT_TECHNICAL = """UDI TransducerIdentification Contributing Modifying Smallest Largest Palette ICC LUTSequence LUTDescriptor
-    Comments Ultrasound Transducer Shutter Protocol Converted Conversion Graphic Overlay Histogram Calibration
-    Photo Spectroscopy Positioner Detector Mask Intervention""".split()  # noqa: SIM905
+_NOT_TECHNICAL = """UDI TransducerIdentification Contributing Modifying Smallest Largest Palette ICC
+    LUTSequence LUTDescriptor Comments Ultrasound Transducer Shutter Protocol Converted Conversion Graphic Overlay
+    Histogram Calibration Photo Spectroscopy Positioner Detector Mask Intervention""".split()  # noqa: SIM905
 _STILL_TECHNICAL = """DetectorVector NumberOfDetectors DetectorInformationSequence DetectorElementSize DetectorGeometry
     DistanceSourceToDetector TypeOfDetectorMotion DetectorNormalizationCorrection GantryDetectorTilt GantryDetectorSlew
     PETDetectorMotionDetailsSequence DoseCalibrationFactor PhotometricInterpretation FrameVOILUTSequence
