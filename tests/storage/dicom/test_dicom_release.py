@@ -141,10 +141,11 @@ def test_a_fill_is_stored_under_each_slope_and_nothing_else_changes(tmp_path):
         list(write_scan(scan, IDENTITY, []))
 
 
-def test_numbers_stored_as_the_wrong_type_survive(tmp_path):
+def test_a_careless_writers_file_is_released_with_the_same_values(tmp_path):
     dataset = pydicom.dcmread(path := export(tmp_path / "a")[0])
     dataset.add_new("RescaleSlope", "FD", 0.25)
     dataset.add_new("Rows", "IS", dataset.Rows)
+    del dataset.SOPClassUID
     dataset.save_as(path)
     assert np.array_equal(volume(only_scan(release(tmp_path / "a", tmp_path / "b"))), volume(only_scan(tmp_path / "a")))
 

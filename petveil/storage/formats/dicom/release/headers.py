@@ -58,6 +58,8 @@ class Cleaner:
             if text := self.identity.moved(text) if private.vr == "DT" else _if_well_formed(private.vr, text):
                 header[private.group << 16 | 0x10] = element_of("LO", private.creator)
                 header[private.usual_tag] = element_of(private.vr, text)
+        if not source.text("SOPClassUID") and source.text("MediaStorageSOPClassUID") in uid.UID_dictionary:
+            header.update(header_of(SOPClassUID=source.text("MediaStorageSOPClassUID")))
         header.update(_DECLARATION)
         header[TAGS["PatientName"]] = element_of("PN", self.identity.pseudonym + "^")
         header[TAGS["PatientID"]] = element_of("LO", self.identity.pseudonym)
