@@ -267,10 +267,10 @@ LIMITS = {
     "json-bytes": Limit("petveil.storage.cohort.scans:LARGEST_JSON", sidecar_bytes, read_sidecar, "not a JSON", 4),
     "photos": Limit("petveil.storage.paper.photos:MOST_PHOTOS", photo_files, find_photos, "JPEG or PNG files", 50),
     "photo-pixels": Limit("petveil.storage.paper.photos:MOST_PIXELS", photo_pixels, read_photo, "left out"),
-    "slice": Limit("petveil.storage.formats.nifti:MOST_VOXELS_IN_A_SLICE", wide_slices, audit, "the limit is"),
-    "scan-bytes": Limit("petveil.storage.formats.nifti:MOST_BYTES", many_slices, audit, "the limit is", 64),
-    "frames": Limit("petveil.storage.formats.nifti:MOST_BYTES", many_frames, audit, "the limit is", 64),
-    "scan-length": Limit("petveil.storage.formats.nifti:LONGEST_MM", long_scan, audit, "the limits are"),
+    "slice": Limit("petveil.storage.formats.base:MOST_VOXELS_IN_A_SLICE", wide_slices, audit, "the limit is"),
+    "scan-bytes": Limit("petveil.storage.formats.base:MOST_BYTES", many_slices, audit, "the limit is", 64),
+    "frames": Limit("petveil.storage.formats.base:MOST_BYTES", many_frames, audit, "the limit is", 64),
+    "scan-length": Limit("petveil.storage.formats.base:LONGEST_MM", long_scan, audit, "the limits are"),
 }
 
 

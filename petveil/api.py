@@ -2,9 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from petveil.errors import PetveilError
+
+if TYPE_CHECKING:
+    from petveil.report.status import Status
+    from petveil.report.summary import AuditSummary, DefaceSummary
 
 Where = str | os.PathLike[str]
 
@@ -18,7 +22,7 @@ def audit(
     weights: Where | None = None,
     retrain: bool | None = None,
     **options: Any,
-) -> dict[str, Any]:
+) -> AuditSummary:
     """Audit a cohort, write the results to `out`, and return what `summary.json` holds.
 
     `options` are `config`, `models`, `workers`, `scheduler`, `only_failed` and `patients`, as the command has them;
@@ -39,6 +43,7 @@ def deface(
     out: Where,
     *,
     extent: str | None = None,
+    format: str | None = None,
     keep_names: bool | None = None,
     key_file: Where | None = None,
     add: bool | None = None,
@@ -46,7 +51,7 @@ def deface(
     authors: Sequence[str] | None = None,
     licence: str | None = None,
     **options: Any,
-) -> dict[str, Any]:
+) -> DefaceSummary:
     """Write a copy without faces to `out/cohort`, audit it again, and return what `summary.json` holds.
 
     If `cohort` lacks scans that `out` released earlier, `add` keeps them and `prune` removes them; with neither, the
@@ -58,7 +63,15 @@ def deface(
         add, prune = bool(add), bool(prune)
     names = {"keep_names": keep_names, "key_file": _given(key_file)}
     flags = {
-        "defacing": {"extent": extent, **names, "add": add, "prune": prune, "authors": authors, "licence": licence}
+        "defacing": {
+            "extent": extent,
+            "format": format,
+            **names,
+            "add": add,
+            "prune": prune,
+            "authors": authors,
+            "licence": licence,
+        }
     }
     return run_deface(*_arguments(cohort, out, flags, **options))
 
@@ -80,7 +93,7 @@ def forget(out: Where, patient: str, *, undo: bool = False) -> dict[str, Any]:
     return forget_patient(locate(out), patient, undo=undo)
 
 
-def status(out: Where) -> dict[str, Any]:
+def status(out: Where) -> Status:
     """The latest run's state, and each file's state, verdict, reason and opaque patient id."""
     from petveil.stages.status import read_status
     from petveil.storage.files import locate
@@ -117,7 +130,7 @@ def phantom(
         draw_all(phantom_jobs(locate(folder), patients=patients, seed=seed, visits=visits, **recipe))
 
 
-def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> dict[str, Any]:
+def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> AuditSummary:
     """Write phantoms to `out/phantoms`, and audit them into `out`."""
     from petveil.storage.files import locate, make_folder, output_errors
     from petveil.storage.release.overwriting import check_output

@@ -16,6 +16,7 @@ class Verdict(StrEnum):
 
     FACE = "face"
     HEAD = "head"
+    DEFACED = "defaced"
     NO_HEAD = "no_head"
     UNASSESSED = "unassessed"
 
@@ -29,8 +30,12 @@ class Outcome(StrEnum):
 
 
 class Extent(StrEnum):
-    """How much a defacing replaces."""
+    """How much a defacing replaces, the least first."""
 
     SKIN = "skin"
     FACE = "face"
     HEAD = "head"
+
+    @property
+    def rank(self) -> int:
+        return list(Extent).index(self)

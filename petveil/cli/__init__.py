@@ -30,7 +30,7 @@ readers.app.add_typer(collect.app)
 app.add_typer(readers.app, name="readers")
 app.add_typer(serve.app)
 
-Cohort = Annotated[str, typer.Argument(help="A folder of NIfTI scans, a manifest, or one file; local or s3://.")]
+Cohort = Annotated[str, typer.Argument(help="A folder of scans, a manifest, or one file; local or s3://.")]
 Out = Annotated[str, typer.Option(help="The folder for the results; local or s3://.", metavar="DIR")]
 Results = Annotated[str, typer.Argument(help="The folder that --out named.", metavar="DIR")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
@@ -99,7 +99,10 @@ def audit(
 def deface(
     cohort: Cohort,
     out: Out,
-    extent: Annotated[str | None, typer.Option(help="face (the default), or head to replace the scalp too.")] = None,
+    extent: Annotated[
+        str | None, typer.Option(help="skin (the default), face to go deep, or head for the scalp too.")
+    ] = None,
+    format: Annotated[str | None, typer.Option(help="source (the default), or nifti to convert every scan.")] = None,
     keep_names: Annotated[
         bool, typer.Option("--keep-names", help="Keep paths as they are, without pseudonyms.")
     ] = False,
@@ -201,7 +204,7 @@ def demo(out: Out = "petveil-demo", patients: People = 12, workers: Workers = No
     _run(api.demo, **locals())
 
 
-def _run(verb: Callable[..., dict[str, Any]], *, as_json: bool, **options: Any) -> None:
+def _run(verb: Callable[..., Any], *, as_json: bool, **options: Any) -> None:
     """A flag that was not given is left out, so that a settings file can set it."""
     summary = verb(**{name: value for name, value in options.items() if value is not None and value is not False})
     print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, options["out"]))

@@ -84,7 +84,7 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
                 write_csv(out / "objectives.csv", OBJECTIVE_COLUMNS, rows, private=False)
             return publish(run, summary, results, audit_report)
 
-        return run.tracker.flow("audit", audit, trouble=trouble_in, has_work=bool(jobs))
+        return run.tracker.flow("audit", audit, trouble=trouble_in)
 
 
 def review(run: Run, sheets: Sequence[Sheet], results: Sequence[ScanResult]) -> None:

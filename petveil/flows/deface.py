@@ -39,7 +39,6 @@ from petveil.stages.release.whole_cases import withhold_broken_cases
 from petveil.storage.files import Location, is_inside, locate, write_csv
 from petveil.storage.release.folder import LESION_COLUMNS, RELEASE_COLUMNS, OutputFolder, Release
 from petveil.storage.release.key import load_key
-from petveil.storage.release.manifest import NAME as MANIFEST
 from petveil.storage.release.overwriting import check_output
 from petveil.storage.release.register import Registered
 from petveil.storage.release.register_migration import with_studies
@@ -71,16 +70,16 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
         output.claim()
         key = None if settings.defacing.keep_names else load_key(key_file)
         run.register = with_studies(run.register, key)
+        run.settings = earlier.with_the_folders_extent(run.settings, run.register)
         started = run.start_scans(choice)
         audits = futures_in(started)
-        has_work = bool(audits) or not (out / MANIFEST).exists()
 
         def deface() -> DefaceSummary:
             with progress("Auditing", audits):
                 results = run.finish_scans(started)
             return _deface(run, output, key, results)
 
-        return run.tracker.flow("deface", deface, trouble=trouble_in, has_work=has_work)
+        return run.tracker.flow("deface", deface, trouble=trouble_in)
 
 
 def _deface(run: Run, output: OutputFolder, key: bytes | None, results: list[ScanResult]) -> DefaceSummary:

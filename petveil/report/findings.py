@@ -24,7 +24,8 @@ def extent_of(summary: Summary) -> str:
 
 def may_identify(summary: Summary) -> bool:
     """Whether anything that the audit met speaks against sharing the cohort as it is."""
-    return summary["verdicts"][Verdict.NO_HEAD] < summary["cohort"]["files"] or bool(summary["hidden_text"]["files"])
+    without_a_face = summary["verdicts"][Verdict.NO_HEAD] + summary["verdicts"][Verdict.DEFACED]
+    return without_a_face < summary["cohort"]["files"] or bool(summary["hidden_text"]["files"])
 
 
 def refusal(summary: DefaceSummary) -> str | None:
@@ -107,7 +108,10 @@ def _audit_headline(summary: Summary) -> str:
     if unsure := found[Verdict.HEAD] + found[Verdict.UNASSESSED]:
         return f"No face was recognised, but {count_of(unsure, 'file')} could still hold one"
     if with_text:
-        return f"No file shows a head, but {count_of(with_text, 'file')} could hold a name or date"
+        missing = "face" if found[Verdict.DEFACED] else "head"
+        return f"No file shows a {missing}, but {count_of(with_text, 'file')} could hold a name or date"
+    if defaced := found[Verdict.DEFACED]:
+        return f"No file in this cohort shows a face: {count_of(defaced, 'has', 'have')} been defaced"
     return "No file in this cohort shows a head"
 
 

@@ -115,11 +115,20 @@ class LandmarksAfter(TypedDict):
     high: NotRequired[float]
 
 
+class Spread(TypedDict):
+    scans: int
+    median: float
+    largest: float
+
+
 class Changes(TypedDict):
     """A largest change is None where nothing was measured."""
 
     voxels: int
     median_ml: int
+    tissue_ml: Spread | None
+    deepest_mm: Spread | None
+    water_equivalent_mm: Spread | None
     brains_measured: int
     largest_change_in_brain_mean: float | None
     lesions_measured: int

@@ -128,6 +128,7 @@ class Defacing(Section):
     """`add` keeps, and `prune` removes, released scans that the source lacks. A folder remembers its credits."""
 
     extent: Annotated[Extent, AnyCase] = Extent.SKIN
+    format: Annotated[Literal["source", "nifti"], AnyCase] = "source"
     keep_names: bool = False
     key_file: str | None = None
     add: bool = False

@@ -11,25 +11,26 @@ from petveil.flows.runtime.prefect_flows import PREFECT_AWAY
 from petveil.report import findings
 from petveil.report.headline import main_entries
 from petveil.report.page import percent
+from petveil.report.summary import Summary, is_defacing
 
 MOST_ROWS = 2000
 
 
-def show_run(summary: dict[str, Any], failures: Sequence[tuple[str, str, str]]) -> None:
+def show_run(summary: Summary, failures: Sequence[tuple[str, str, str]]) -> None:
     """`failures` are rows of opaque id, modality and a cause that holds no path."""
     with suppress(*PREFECT_AWAY):
         create_markdown_artifact(summary_markdown(summary), key=_key("summary"), description="What the run found")
         _show_failures(failures)
 
 
-def summary_markdown(summary: dict[str, Any]) -> str:
+def summary_markdown(summary: Summary) -> str:
     notes = [findings.extent_of(summary), findings.held_back(summary), findings.guessed_grouping(summary)]
-    if "outcomes" not in summary and findings.may_identify(summary):
+    if not is_defacing(summary) and findings.may_identify(summary):
         notes.append("Do not share the cohort as anonymous.")
     lines = [f"# {findings.headline(summary)}", "", *(f"- {note}" for note in notes if note)]
-    for title, counts in (("This run", "run"), ("Verdicts", "verdicts"), ("Outcomes", "outcomes")):
-        if counts in summary:
-            lines.append(f"- **{title}:** " + ", ".join(f"`{name}` {count}" for name, count in summary[counts].items()))
+    counts: dict[str, Any] = {"This run": summary["run"], "Verdicts": summary["verdicts"]}
+    for title, own in (counts | ({"Outcomes": summary["outcomes"]} if is_defacing(summary) else {})).items():
+        lines.append(f"- **{title}:** " + ", ".join(f"`{name}` {count}" for name, count in own.items()))
     if entries := main_entries(summary):
         lines += ["", "| Matcher | Denoiser | Top-1 | Misses | Chance |", "|---|---|---|---|---|"]
     for entry in entries:

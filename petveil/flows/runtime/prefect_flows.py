@@ -52,7 +52,6 @@ class PrefectTracker(Tracker):
         body: Callable[[], Result],
         *,
         trouble: Callable[[Result], str | None] = lambda _: None,
-        has_work: bool = True,
     ) -> Result:
         """Inside a flow of the caller's, `body` becomes part of that one."""
 

@@ -24,7 +24,6 @@ class Tracker:
         body: Callable[[], Result],
         *,
         trouble: Callable[[Result], str | None] = lambda _: None,
-        has_work: bool = True,
     ) -> Result:
         """Run `body` as a flow, which is shown as failed if `trouble` names any."""
         return body()

@@ -1,11 +1,14 @@
 """What a defacing changed, and what it left: how deep it went, the floor beneath its fill, and attenuation."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from petveil.pipeline.defacing.braincase import brain_points
 from petveil.pipeline.defacing.region import Region
+from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.faces.surface import Skin, size_of
 from petveil.pipeline.faces.template import CENTRE, Rays, cast, face_rays, sphere
 from petveil.pipeline.grid import Grid, transform
@@ -51,6 +54,21 @@ def thickness_change(difference: Grid, region: Region) -> float:
     lines = starts[:, None, None] + directions[:, None] * along[:, None]
     sums = np.nansum(difference.at(transform(region.pose, lines)), -1)
     return float(np.abs(sums).max() * (along[1] - along[0]) * size_of(region.pose) / WATER_HU)
+
+
+def slices_through_the_face(grids: Sequence[Grid], region: Region, levels: Levels) -> np.ndarray:
+    """A row of grey pictures: down the midline, across the orbits and across the mouth; each of every grid in turn."""
+    down, across = np.mgrid[1:-1:128j, -1:1:128j] * 90
+    level = np.zeros_like(down)
+    planes = (
+        np.stack([level, 45 + across, down - 32], -1),
+        np.stack([across, 45 + down, level + ANATOMY["right_eye"][2]], -1),
+        np.stack([across, 45 + down, level + ANATOMY["mouth"][2]], -1),
+    )
+    values = np.hstack([grid.at(transform(region.pose, plane)) for plane in planes for grid in grids])
+    # The square root shows soft tissue well beside bone or brain.
+    shares = (np.nan_to_num(values, nan=levels.air) - levels.air) / (3 * (levels.tissue - levels.air))
+    return (255 * np.sqrt(shares.clip(0, 1))).astype(np.uint8)
 
 
 @cache

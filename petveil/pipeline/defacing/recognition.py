@@ -1,6 +1,6 @@
 """Find petveil's own replacement in a scan's voxels. No header is believed about that."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -13,29 +13,35 @@ from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.remaining import remaining_face
 from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.faces.surface import HEAD_BOX, OUT_OF_VIEW, Skin, fit_surface, size_of
-from petveil.pipeline.faces.template import Rays, face_rays, feature_rays
+from petveil.pipeline.faces.template import Rays, face_rays, feature_rays, joined, vault_rays
 from petveil.pipeline.grid import transform
-from petveil.terms import Modality
+from petveil.terms import Extent, Modality
 
-#: Kept lesions may cover a quarter of the face, and the braincase may stand out at the brow and the temples.
+#: Kept lesions may cover a quarter of the face.
 LEAST_ON_SHAPE = 0.65
-FEWEST_RAYS = 100
+FEWEST_RAYS = 50
 #: The fill has one value, where any scanned tissue has noise. This many like voxels in a row are taken for fill.
 FLAT_RUN = 4
+#: `head` comes before `face`, whose shape is a part of its own.
+REPLACEMENTS: dict[Extent, Callable[[], Replacement]] = {
+    Extent.SKIN: blank_face,
+    Extent.HEAD: lambda: EGG_WITH_SCALP,
+    Extent.FACE: lambda: EGG,
+}
 
 
-def is_defaced(source: Source, preview: Preview, found: Examination) -> bool:
-    """Whether the replacement is where a face would be, and there is no face anywhere else."""
+def replacement_in(source: Source, preview: Preview, found: Examination) -> tuple[Extent, np.ndarray] | None:
+    """Its extent and pose, if a replacement is where a face would be, and there is no face anywhere else."""
     fill = 1.0 if found.modality == Modality.LABEL else _fill_value(preview, found.levels)
     if fill is None:
-        return False
+        return None
     levels = Levels(found.levels.air, fill)
     for start in _starts(found):
         skin = source.skin(transform(start, HEAD_BOX), found.modality, levels)
-        for replacement in (blank_face(), EGG, EGG_WITH_SCALP):
-            if (pose := _place(replacement, skin, start, source.lattice.spacing.max())) is not None:
-                return not _shows_another_face(source, preview, found, pose)
-    return False
+        for extent in REPLACEMENTS:
+            if (pose := _place(_rays_on(extent), skin, start, source.lattice.spacing.max())) is not None:
+                return None if _shows_another_face(source, preview, found, pose) else (extent, pose)
+    return None
 
 
 def _fill_value(preview: Preview, levels: Levels) -> float | None:
@@ -58,23 +64,24 @@ def _starts(found: Examination) -> Iterator[np.ndarray]:
         yield from (candidate.pose for candidate in look()[:most] if candidate.is_head)
 
 
-def _place(replacement: Replacement, skin: Skin, start: np.ndarray, voxel_mm: float) -> np.ndarray | None:
-    rays = _rays_on(replacement)
+def _place(rays: Rays, skin: Skin, start: np.ndarray, voxel_mm: float) -> np.ndarray | None:
     pose = fit_surface(skin, start, rays)
     radii, met = skin.probe(pose, rays)
-    # Where the view ends the surface is measured badly.
     in_view = met != OUT_OF_VIEW
     on_shape = np.abs(radii - rays.radii) * size_of(pose) < max(0.75, 0.35 * voxel_mm)
-    is_middle = np.abs(rays.points[:, 0]) < 48
-    enough = on_shape.sum() >= FEWEST_RAYS and on_shape[in_view].mean() >= LEAST_ON_SHAPE
-    return (
-        pose if enough and on_shape[in_view & is_middle].sum() >= LEAST_ON_SHAPE * (in_view & is_middle).sum() else None
-    )
+    x, y, z = rays.points.T
+    # Above the base of the skull a braincase may stand out through the fill. The middle of the face must be on the
+    # replacement as well as the whole, and so must the scalp where that is replaced.
+    face = in_view & (y > 0) & (z < np.interp(y, [50, 70], [-5, 27]))
+    parts = (face, face & (np.abs(x) < 48), in_view & (z > 60))
+    is_found = all(on_shape[part].sum() >= LEAST_ON_SHAPE * part.sum() for part in parts)
+    return pose if is_found and on_shape[face].sum() >= FEWEST_RAYS else None
 
 
 @cache
-def _rays_on(replacement: Replacement) -> Rays:
-    return surface_along(replacement, face_rays()[::3])
+def _rays_on(extent: Extent) -> Rays:
+    rays = joined(face_rays()[::2], vault_rays()) if extent == Extent.HEAD else face_rays()[::2]
+    return surface_along(REPLACEMENTS[extent](), rays)
 
 
 def _shows_another_face(source: Source, preview: Preview, found: Examination, pose: np.ndarray) -> bool:

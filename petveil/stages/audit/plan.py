@@ -10,7 +10,7 @@ from petveil.storage.store.results import ScanResult
 
 # Raise a stage's version when a change would alter its results, and stored ones are made again.
 VOLUME_VERSION = 1
-HEAD_VERSION = 3
+HEAD_VERSION = 4
 PICTURE_VERSION = 1
 LANDMARKS_VERSION = 2
 MATRIX_VERSION = 1

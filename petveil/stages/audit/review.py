@@ -56,6 +56,7 @@ def audit_sheets(results: Sequence[ScanResult]) -> list[Sheet]:
             "1-head", "A head, but no recognised face: look at each, the most face-like first", cells(Verdict.HEAD)
         ),
         *sheets_of("2-face", "Faces, the least certain first", cells(Verdict.FACE)[:MOST_OF_THE_REST]),
+        *sheets_of("3-defaced", "Defaced by petveil", cells(Verdict.DEFACED)[:MOST_OF_THE_REST]),
         *sheets_of("3-no-head", "No head", cells(Verdict.NO_HEAD)[:MOST_OF_THE_REST]),
     ]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from petveil.errors import ScanError
+from petveil.pipeline.defacing.recognition import replacement_in
 from petveil.pipeline.faces.depths import face_depths, head_depths
 from petveil.pipeline.faces.examination import examine, silhouettes
 from petveil.pipeline.faces.modality import Levels
@@ -73,6 +74,8 @@ def _store_head(
     if head := found.head:
         arrays |= depths_of(head.skin, head.pose, found.modality, found.levels)
         facts = replace(facts, coverage=float(np.isfinite(arrays[FACE_DEPTHS]).mean()))
+        if not head.is_beyond_doubt and (replaced := replacement_in(volume.source(), preview, found)):
+            facts = replace(facts, defaced=replaced[0], pose=replaced[1], shows_face=False, is_located=False)
     elif not found.is_blank:
         check_for_hidden_faces(landmarker(store), volume, preview, found)
     return group.write(key, facts.stored(), arrays)
@@ -151,6 +154,9 @@ def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], set
     if head.pose is None:
         verdict = Verdict.NO_HEAD
         notes = ["every voxel has the same value" if head.blank else "no part of its outline fits a head"]
+    elif head.defaced and not signs:
+        verdict, flags = Verdict.DEFACED, []
+        notes = [f"petveil's replacement ({head.defaced}) is where the face was, and no face was found"]
     else:
         verdict = Verdict.FACE if signs else Verdict.HEAD
         notes = [

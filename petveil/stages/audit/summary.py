@@ -14,6 +14,7 @@ from petveil.settings import Settings
 from petveil.stages.audit.comparisons import Comparison, Match, contenders, summarise, why_no_matching
 from petveil.storage.cohort.phantoms import SYNTHETIC_NOTE
 from petveil.storage.cohort.scans import Cohort
+from petveil.storage.formats import format_of
 from petveil.storage.store.flags import Flag
 from petveil.storage.store.results import ScanResult
 from petveil.terms import Modality, Verdict
@@ -72,8 +73,9 @@ def audit_summary(
 
 
 def studies_in(results: Sequence[ScanResult]) -> set[tuple[str, str]]:
-    """As patient and study. A stray PDF or archive is nobody's."""
-    return {(result.scan.patient, result.scan.study) for result in results if result.scan.patient}
+    """As patient and study. A document or an archive makes none, wherever it lies."""
+    scans = (result.scan for result in results if not result.scan.unreadable or format_of(result.scan.path))
+    return {(scan.patient, scan.study) for scan in scans if scan.patient}
 
 
 def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:

@@ -44,7 +44,14 @@ class FileWriter:
     def _copied(self, staged: tuple[Location, ...]) -> Release:
         """The same voxels get the same verdict, so the second audit only has to show that they are the same."""
         self._source.copy(staged)
-        return Release(self.original.result, Outcome.NO_HEAD, "its voxels are unchanged", verdict_after=Verdict.NO_HEAD)
+        result = self.original.result
+        if result.verdict == Verdict.DEFACED:
+            self._source.write_mask(self.output.masks / self.job.masks[result.scan.id], [])
+            reason = "it was defaced before, and its voxels are unchanged"
+            return Release(
+                result, Outcome.DEFACED, reason, verdict_after=result.verdict, extent=self.original.head.defaced
+            )
+        return Release(result, Outcome.NO_HEAD, "its voxels are unchanged", verdict_after=Verdict.NO_HEAD)
 
     def _defaced(self, staged: tuple[Location, ...], treatment: Treatment, plan: StudyPlan) -> Release:
         original, layout = self.original, self.original.volume.layout
@@ -58,14 +65,16 @@ class FileWriter:
             fills.append(Fill(one.part, patch, _fill_levels(one.part, patch)))
         fill_of = {frame: fill for fill in fills for frame in fill.part.frames}
         measurements = Measurements(treatment.placements, plan.lesions, lesions)
-        changed = 0
+        changed = of_tissue = 0
 
         def replaced(frame: int, start: int, stored: np.ndarray) -> np.ndarray:
-            nonlocal changed
-            measurements.add_before(frame, start, layout.real(stored))
+            nonlocal changed, of_tissue
+            measurements.add_before(frame, start, real := layout.real(stored))
             new = fill_of[frame].patch.apply(start, stored, fill_of[frame].palettes[frame])
             if new is not stored:
-                changed += int(np.count_nonzero((new != stored) & (new == new)))  # a NaN that stays is no change
+                was = real[(new != stored) & (new == new)]  # a NaN that stays is no change
+                changed += len(was)
+                of_tissue += int(np.count_nonzero(was > fill_of[frame].levels[frame].skin))
             return new
 
         self._source.write(staged, replaced)
@@ -76,8 +85,9 @@ class FileWriter:
         if release.outcome != Outcome.WITHHELD:
             mask = self.output.masks / self.job.masks[original.result.scan.id]
             self._source.write_mask(mask, [fill.patch for fill in fills])
-        ml_changed = changed * layout.lattice.voxel_ml / layout.frames
-        return replace(release, voxels_changed=changed, ml_changed=ml_changed)
+        ml = layout.lattice.voxel_ml / layout.frames
+        tissue_ml = None if original.is_mask or release.outcome == Outcome.WITHHELD else round(of_tissue * ml, 1)
+        return replace(release, voxels_changed=changed, ml_changed=changed * ml, tissue_ml=tissue_ml)
 
 
 def _fill_levels(part: Original, patch: Patch) -> dict[int, Levels]:

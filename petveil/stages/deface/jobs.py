@@ -16,7 +16,7 @@ from petveil.storage.store.groups import key_of
 from petveil.storage.store.results import ScanResult
 from petveil.terms import Outcome, Verdict
 
-DEFACE_VERSION = 3
+DEFACE_VERSION = 4
 NO_SCAN = "it belongs to no scan, so what it marks was not kept in any; a manifest can say whose it is"
 
 

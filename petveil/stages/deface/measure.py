@@ -1,4 +1,4 @@
-"""What defacing did to the science: the brain's mean and each lesion's uptake, from the files before and after."""
+"""What defacing did to the brain's mean, each lesion's uptake and attenuation, from the files before and after."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from petveil.pipeline.defacing.braincase import brain_points
+from petveil.pipeline.defacing.changes import slices_through_the_face, thickness_change
 from petveil.pipeline.defacing.voxels import Gauge, Voxels, union, uptake
-from petveil.pipeline.grid import transform
+from petveil.pipeline.faces.surface import DETAIL_MM
+from petveil.pipeline.grid import Grid, Pool, transform
 from petveil.stages.deface.plan import Placement
 from petveil.terms import Modality
 
@@ -25,14 +27,39 @@ class Measurements:
         ]
         self._gauged = [(range(file.volume.layout.frames), self._marked), *self._brains]
         self._before, self._after = ([Gauge(voxels, frames) for frames, voxels in self._gauged] for _ in range(2))
+        self._file, self._box = file, self._region.box(file.lattice)
+        window = (-1000 if file.result.modality == Modality.CT else -1e30, 1e30)
+        self._pools = [
+            Pool(file.lattice.cropped(self._box), DETAIL_MM, window=window, fill=file.levels.air) for _ in range(2)
+        ]
 
     def add_before(self, frame: int, start: int, values: np.ndarray) -> None:
+        self._pool(self._pools[0], frame, start, values)
         for gauge in self._before:
             gauge.add(frame, start, values)
 
     def add_after(self, frame: int, start: int, values: np.ndarray) -> None:
+        self._pool(self._pools[1], frame, start, values)
         for gauge in self._after:
             gauge.add(frame, start, values)
+
+    def _pool(self, pool: Pool, frame: int, start: int, values: np.ndarray) -> None:
+        planes, rows, columns = self._box
+        first = max(planes.start, start)
+        if (
+            frame in self._file.frames
+            and (part := values[first - start : max(0, planes.stop - start), rows, columns]).size
+        ):
+            pool.add(first - planes.start, part)
+
+    def water_equivalent_mm(self) -> float | None:
+        if self._file.result.modality != Modality.CT:
+            return None
+        before, after = (pool.result() for pool in self._pools)
+        return round(thickness_change(Grid(after.values - before.values, before.affine), self._region), 1)
+
+    def slices(self) -> np.ndarray:
+        return slices_through_the_face([pool.result() for pool in self._pools], self._region, self._file.levels)
 
     def is_unchanged(self) -> bool:
         return all(np.array_equal(old.means, new.means) for old, new in zip(self._before, self._after, strict=True))

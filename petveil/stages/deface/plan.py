@@ -22,13 +22,14 @@ from petveil.stages.deface.motion import split_by_motion
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.study_masks import UnreadMaskError, judge_masks
 from petveil.storage.store.groups import Store
-from petveil.terms import Modality
+from petveil.terms import Modality, Verdict
 
 OUT_OF_PLACE = "no head was found in it, yet its view takes in the place where its study has a face; check its affine"
 HOLLOW = "it is a hollow mask, in which a new face can be neither placed nor checked; fill it, or leave it out"
-NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file that shares its frame"
+NO_FACE = "part of a head is in view, but no face was found to replace, here or in a file in which it lies alike"
 MOVED = "the head moves, and in some frames its face cannot be placed; correct the motion, or leave those frames out"
 WRAPPED = "its face runs out of the view and comes back in on the other side; undo the wrap"
+TOO_SHALLOW = "it was defaced before, with a smaller extent than this; deface its original instead"
 NO_LESION_MASK = "its study's mask could not be read, so its lesions could not be kept"
 UNMARKED = "a PET of its study has focal uptake in the face that no mask marks; look at it, and mark what is to be kept"
 
@@ -63,7 +64,7 @@ class StudyPlan:
 
 
 def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], settings: Settings) -> StudyPlan:
-    parts = {file: split_by_motion(file) for file in originals}
+    parts = {file: split_by_motion(file) for file in originals if file.result.verdict != Verdict.DEFACED}
     leaders, regions = _place_regions([part for own in parts.values() for part in own], settings)
     placed = [Placement(part, region) for part, region in regions.items()]
     plan, judged, doubt = StudyPlan(frames=len(leaders)), {}, None
@@ -89,6 +90,9 @@ def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], setti
         # A lesion's mask takes its outline from the skin, so it waits with the scans.
         is_concerned = treatment.placements or file.is_mask or file.result.has_head
         plan.treatments[file.result.scan.id] = Treatment(refusal=doubt) if doubt and is_concerned else treatment
+    for file in (file for file in originals if file.head.defaced and file not in parts):
+        is_enough = file.head.defaced and file.head.defaced.rank >= settings.defacing.extent.rank
+        plan.treatments[file.result.scan.id] = Treatment(refusal=None if is_enough else TOO_SHALLOW)
     return plan
 
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from petveil.errors import ScanError
+from petveil.pipeline.defacing.changes import deepest_change, floor_depths
 from petveil.pipeline.defacing.checks import Surfaces, faults_in
 from petveil.pipeline.defacing.fill import Patch, palette
 from petveil.pipeline.defacing.region import KEEP
@@ -27,7 +28,7 @@ from petveil.stages.deface.original import Original
 from petveil.storage.files import Location
 from petveil.storage.release.folder import Release
 from petveil.storage.store.groups import Group, Receipt, key_of
-from petveil.storage.store.variables import HEAD_DEPTHS, SILHOUETTES
+from petveil.storage.store.variables import FLOOR_DEPTHS, HEAD_DEPTHS, SILHOUETTES, SLICES
 from petveil.storage.store.volume import Volume
 from petveil.terms import Extent, Outcome, Verdict
 
@@ -38,6 +39,8 @@ REPLACED = {
     Extent.FACE: "the face was replaced",
     Extent.HEAD: "the face and scalp were replaced",
 }
+#: Among a release's keys, it says that `head` also holds the depths of a floor.
+FLOOR = "floor"
 STILL_A_FACE = "the second audit still recognises a face"
 
 
@@ -80,7 +83,7 @@ def audit_again(
     for fill in reversed(fills):
         own_preview = preview if len(fills) == 1 else volume.source(fill.part.frames).preview()
         written = _Written(volume, fill, own_preview, has_no_skin)
-        receipts = written.store(group, stored.key, settings)
+        receipts = written.store(group, stored.key, measurements.slices(), settings)
         confidence = receipts["landmarks-none"].facts["confidence"]
         if fault := next(written.faults(has_landmarks=bool(confidence)), None):
             break
@@ -100,7 +103,10 @@ def audit_again(
         Outcome.WITHHELD if fault else Outcome.DEFACED,
         fault or "; ".join(notes),
         public_reason=fault or "",
-        verdict_after=_verdict_after(fault, has_head=result.has_head),
+        verdict_after=_verdict_after(fault, has_head=result.has_head, has_no_skin=has_no_skin),
+        extent=fills[0].patch.region.extent,
+        deepest_mm=None if fault or result.is_mask else written.deepest_mm(),
+        water_equivalent_mm=None if fault else measurements.water_equivalent_mm(),
         brain=None if fault else measurements.brain(),
         lesions=[] if fault else lesions,
         confidence={"none": confidence} if confidence else {},
@@ -108,10 +114,12 @@ def audit_again(
     )
 
 
-def _verdict_after(fault: str | None, *, has_head: bool) -> Verdict:
+def _verdict_after(fault: str | None, *, has_head: bool, has_no_skin: bool) -> Verdict:
     """The checks stop at the first fault, so after any other the search for a face was not made."""
     if fault:
         return Verdict.FACE if fault.startswith(STILL_A_FACE) else Verdict.UNASSESSED
+    if not has_no_skin:
+        return Verdict.DEFACED
     return Verdict.HEAD if has_head else Verdict.NO_HEAD
 
 
@@ -131,7 +139,7 @@ class _Written:
             self._pose, self._before = self._region.pose, part.skin_around(self._region.pose)
         self._after = self._source.skin(transform(self._pose, HEAD_BOX), self._modality, fill.mean_levels)
 
-    def store(self, group: Group, volume_key: str, settings: Settings) -> dict[str, Receipt]:
+    def store(self, group: Group, volume_key: str, slices: np.ndarray, settings: Settings) -> dict[str, Receipt]:
         """Its depths, picture and landmarks."""
         part, pose, rays = self._fill.part, self._pose, head_rays()
         skin = self._after.without_equipment() if self._before.lacks_equipment else self._after
@@ -139,13 +147,20 @@ class _Written:
         # Whoever matches by the head would leave the fixed shape out; left in, it would drown the scalp and flatter us.
         reached = transform(pose, CENTRE + rays.directions[:, None] * (rays.radii[:, None] + [0, 8, 16])[..., None])
         arrays[HEAD_DEPTHS][self._region.holds(reached.reshape(-1, 3)).reshape(-1, 3).any(1)] = np.nan
+        arrays[SLICES] = slices
+        if self._region.extent == Extent.SKIN:
+            arrays[FLOOR_DEPTHS] = floor_depths(self._after, pose, self._region)
         arrays[SILHOUETTES] = silhouettes(self._glance.pool.result(), part.levels)
         facts = replace(part.head, pose=pose, levels=self._fill.mean_levels, skin_level=self._after.level).stored()
         head = (group / "head").write(key_of(volume_key, part.result.keys["head"], part.frames), facts, arrays)
         source = self._source.unmarked() if part.head.is_hollow else self._source
         picture = store_picture(group / "picture", head, source, settings.rendering)
         landmarks = store_landmarks(part.store, group / "landmarks-none", group / "picture", picture, "none")
-        return {"head": head, "picture": picture, "landmarks-none": landmarks}
+        floor = {FLOOR: head} if FLOOR_DEPTHS in arrays else {}
+        return {"head": head, "picture": picture, "landmarks-none": landmarks} | floor
+
+    def deepest_mm(self) -> float:
+        return round(deepest_change(self._before, self._region), 1)
 
     def faults(self, *, has_landmarks: bool) -> Iterator[str]:
         """Why it must be withheld; the checks that cost least come first."""

@@ -10,6 +10,7 @@ from petveil.stages.deface.file import FileWriter
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.plan import StudyPlan, plan_study
+from petveil.stages.deface.second_audit import FLOOR
 from petveil.stages.deface.stored_release import stored_release
 from petveil.stages.deface.writing import SourceFiles
 from petveil.storage.digests import sha256_of
@@ -37,7 +38,7 @@ def deface_study(
         elif release.path and not output.is_waiting(release):
             release = replace(release, stamp=release.stamp_among(output.stamps(release.files)))
         group = output.store.root / "defaced" / original.result.scan.id
-        group.write(job.key, release.facts(), files=group.holdings(*release.keys))
+        group.write(job.key, release.facts(), files=group.holdings(*release.keys.keys() - {FLOOR}))
         releases.append(release)
     return releases
 

@@ -11,6 +11,7 @@ from petveil.pipeline.matching.ranks import rate
 from petveil.report.summary import (
     LandmarksAfter,
     ReleaseFindings,
+    Spread,
 )
 from petveil.settings import Settings
 from petveil.stages.audit.comparisons import (
@@ -87,6 +88,9 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
         "changes": {
             "voxels": sum(release.voxels_changed for release in defaced),
             "median_ml": round(median(release.ml_changed for release in defaced)) if defaced else 0,
+            "tissue_ml": _spread([release.tissue_ml for release in defaced]),
+            "deepest_mm": _spread([release.deepest_mm for release in defaced]),
+            "water_equivalent_mm": _spread([release.water_equivalent_mm for release in defaced]),
             "brains_measured": len(brains),
             "largest_change_in_brain_mean": max((abs(after - before) for before, after in brains), default=None),
             "lesions_measured": len(lesions),
@@ -105,6 +109,11 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
         "left_out": left_out,
         "set_aside": set_aside,
     }
+
+
+def _spread(measures: Sequence[float | None]) -> Spread | None:
+    known = [measure for measure in measures if measure is not None]
+    return {"scans": len(known), "median": round(median(known), 1), "largest": max(known)} if known else None
 
 
 def _landmarks_after(tried: Sequence[Release]) -> LandmarksAfter:
@@ -139,7 +148,8 @@ def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
         ),
         *sheets_of(
             "2-defaced",
-            "Defaced: before and after; lesions in the face first, then the least certain",
+            "Defaced: the skin, then slices down the midline and across the orbits and the mouth, each before and "
+            "after. Lesions in the face come first, then the least certain",
             cells(Outcome.DEFACED)[:MOST_OF_THE_REST],
         ),
         *sheets_of("3-no-head", "No head: voxels unchanged", cells(Outcome.NO_HEAD)[:MOST_OF_THE_REST]),
@@ -166,6 +176,7 @@ def _cell(release: Release) -> Cell:
             panels.append(
                 Panel(f"{group}/picture", "pixels", f"{group}/landmarks-none" if Denoiser.NONE in placed else None)
             )
-    panels.append(Panel(f"{'defaced' if release.keys else 'scans'}/{result.scan.id}/head", "silhouettes"))
+    group, shown = ("defaced", "slices") if release.keys else ("scans", "silhouettes")
+    panels.append(Panel(f"{group}/{result.scan.id}/head", shown))
     scan_id, path, caption, _ = describe(result, release.outcome)
     return Cell(scan_id, path, caption, release.reason, tuple(panels), (*result.keys.values(), *release.keys.values()))

@@ -151,3 +151,12 @@ def _is_another_scan(root: Location, scan: ScanFile, entry: Registered) -> bool:
         } != entry.release.inputs
     except PermissionError, FileNotFoundError:  # the audit gives the cause, and the release stays
         return False
+
+
+def with_the_folders_extent(settings: Settings, register: Register) -> Settings:
+    """Unless the user names another, a folder goes on replacing as much as it did."""
+    earlier = [entry.release.extent for entry in register.scans.values() if entry.release.extent]
+    if not earlier or "extent" in settings.defacing.model_fields_set:
+        return settings
+    defacing = settings.defacing.model_copy(update={"extent": max(earlier, key=lambda extent: extent.rank)})
+    return settings.model_copy(update={"defacing": defacing})

@@ -2,8 +2,6 @@
 
 import re
 
-from petveil.storage.cohort.bids_schema import bids_schema
-
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.lower().split())
@@ -147,10 +145,3 @@ def is_made_of(text: object, words: frozenset[str]) -> bool:
     numbers = [run for run in runs if run.isdigit()]
     few_digits = len(numbers) <= 3 and len("".join(numbers)) <= 5
     return few_digits and len(numbers) < len(runs) and all(run in words for run in runs if not run.isdigit())
-
-
-def __getattr__(name: str) -> frozenset[str]:
-    """BIDS's own words, which are loaded only when they are asked for."""
-    if part := {"BIDS_FOLDERS": "datatypes", "BIDS_SUFFIXES": "suffixes", "BIDS_ENTITIES": "entities"}.get(name):
-        return getattr(bids_schema(), part)
-    raise AttributeError(name)

@@ -12,13 +12,14 @@ from petveil.storage.release.manifest import everything_in
 from petveil.storage.release.records import REGISTER
 from petveil.storage.store.groups import Group, Store, remove_folder
 from petveil.storage.store.results import ScanResult
-from petveil.terms import Outcome, Verdict
+from petveil.terms import Extent, Outcome, Verdict
 
 #: The folder in `set-aside` for released files whose source has changed, or that are now withheld.
 EARLIER = "released-earlier"
 RELEASE_COLUMNS = (
     *("outcome", "verdict_after", "released_path", "outcome_reason"),
-    *("voxels_changed", "ml_changed", "brain_mean_before", "brain_mean_after", "lesions_in_face"),
+    *("voxels_changed", "ml_changed", "tissue_ml", "deepest_mm", "water_equivalent_mm"),
+    *("brain_mean_before", "brain_mean_after", "lesions_in_face"),
 )
 LESION_COLUMNS = (
     *("path", "lesion", "in_face", "mask_ml"),
@@ -32,6 +33,8 @@ class Release:
 
     `files` has the SHA-256 of each released file, by its path; `path` is the one of them that names the scan.
     `inputs` has the same for the source's files. `stamp` changes when a released file does.
+    `tissue_ml` is what was replaced beneath the skin, to `deepest_mm`. In a CT, `water_equivalent_mm` is the largest
+    change in thickness along any axial line through the brain.
     """
 
     original: ScanResult
@@ -45,6 +48,10 @@ class Release:
     inputs: dict[str, str] = field(default_factory=dict)
     voxels_changed: int = 0
     ml_changed: float = 0
+    extent: Extent | None = None
+    tissue_ml: float | None = None
+    deepest_mm: float | None = None
+    water_equivalent_mm: float | None = None
     brain: list[float] | None = None
     lesions: list[dict[str, Any]] = field(default_factory=list)
     confidence: dict[str, float] = field(default_factory=dict)
@@ -54,16 +61,19 @@ class Release:
 
     def __post_init__(self) -> None:
         """Stored facts hold plain text."""
+        vars(self).update(extent=self.extent and Extent(self.extent))
         vars(self).update(
             outcome=Outcome(self.outcome), verdict_after=self.verdict_after and Verdict(self.verdict_after)
         )
 
     @classmethod
     def read(cls, original: ScanResult, facts: Mapping[str, Any]) -> Release:
-        """From stored facts. Release 0.2.0 noted one `sha256`, and some facts that are of no use now."""
+        """From stored facts. Release 0.2.0 noted one `sha256`, its extent in words, and some of no use now."""
         known = {one.name: facts[one.name] for one in fields(cls) if one.name in facts}
         if facts.get("sha256") and facts.get("path"):
             known["files"] = {facts["path"]: facts["sha256"]}
+        if facts["outcome"] == Outcome.DEFACED and "extent" not in facts:
+            known["extent"] = Extent.HEAD if "scalp" in facts["reason"] else Extent.FACE
         return cls(original, **known)
 
     def stamp_among(self, stamps: Mapping[str, str]) -> str | None:
@@ -86,6 +96,7 @@ class Release:
             "outcome_reason": self.reason,
             "voxels_changed": self.voxels_changed if written else None,
             "ml_changed": round(self.ml_changed, 1) if written else None,
+            **{name: getattr(self, name) for name in ("tissue_ml", "deepest_mm", "water_equivalent_mm")},
             "brain_mean_before": self.brain and self.brain[0],
             "brain_mean_after": self.brain and self.brain[1],
             "lesions_in_face": sum(lesion["in_face"] for lesion in self.lesions) if self.lesions else None,

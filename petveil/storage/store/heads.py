@@ -7,14 +7,15 @@ import numpy as np
 
 from petveil.pipeline.faces.examination import Examination
 from petveil.pipeline.faces.modality import Levels
-from petveil.terms import Modality
+from petveil.terms import Extent, Modality
 
 
 @dataclass(frozen=True)
 class HeadFacts:
     """Without a `pose` no head was found. The fields are those of `Examination`, its `Head`, and that one's `Skin`.
 
-    `coverage` is the share of the face whose skin was measured.
+    `coverage` is the share of the face whose skin was measured. In a scan that petveil has `defaced`, the pose is its
+    replacement's.
     """
 
     modality: Modality
@@ -32,6 +33,7 @@ class HeadFacts:
     out_of_view: float = 0
     covered: float = 0
     coverage: float = 0
+    defaced: Extent | None = None
 
     @classmethod
     def of(cls, found: Examination) -> Self:
@@ -54,6 +56,7 @@ class HeadFacts:
         typed: dict[str, Any] = {
             "modality": Modality(facts["modality"]),
             "levels": Levels(**facts["levels"]),
+            "defaced": facts["defaced"] and Extent(facts["defaced"]),
             "pose": facts["pose"] and np.array(facts["pose"]),
         }
         return cls(**facts | typed)

@@ -29,6 +29,8 @@ VERTICES = Variable("vertices", "float32", ("vertex", "axis"))
 TRIANGLES = Variable("triangles", "int32", ("triangle", "corner"))
 #: The scan's thickness, from the front and from the side.
 SILHOUETTES = Variable("silhouettes", "uint8", ("row", "column"))
+#: Through the midline, the orbits and the mouth, each before and after defacing.
+SLICES = Variable("slices", "uint8", ("slice_row", "slice_column"))
 #: The world point that each pixel shows; NaN where it shows nothing.
 SURFACE = Variable("surface", "float32", ("row", "column", "axis"))
 PIXELS = Variable("pixels", "uint8", ("row", "column"))

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from typing import Any
 
 from petveil.storage.cohort import cohort_table, vocabulary
+from petveil.storage.cohort.bids_schema import bids_schema
 from petveil.storage.cohort.layouts.bids import BIDS, dataset_of, entities_of
 from petveil.storage.cohort.layouts.nnunet import NNUNET, NNUNET_FOLDER, nnunet_path
 from petveil.storage.cohort.scans import LARGEST_JSON, Cohort, ScanFile, beside, read_json, read_jsons
@@ -334,11 +335,11 @@ class _Builder:
                 yield f"/{inner.partition('/')[0]}" if "/" in inner else f"/{stem}.*"
             elif not found[3]:
                 yield f"/{stem}.*"
-            elif found[3][:-1] not in vocabulary.BIDS_FOLDERS:
+            elif found[3][:-1] not in bids_schema().datatypes:
                 yield found[3][:-1]
-            elif suffix.lower() not in vocabulary.BIDS_SUFFIXES or (
+            elif suffix.lower() not in bids_schema().suffixes or (
                 suffix in ("mask", "dseg", "probseg") and "derivatives/" not in dataset
             ):
                 yield f"*_{suffix}.*"
-            elif any(name.partition("-")[0] not in {"sub", "ses", *vocabulary.BIDS_ENTITIES} for name in entities):
+            elif any(name.partition("-")[0] not in {"sub", "ses", *bids_schema().entities} for name in entities):
                 yield f"/{stem}.*"
