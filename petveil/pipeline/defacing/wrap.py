@@ -46,13 +46,20 @@ def _is_continued(source: Source, column: Box, axis: int, region: Region, levels
     pixel_mm2 = grid.lattice.spacing.prod() / grid.lattice.spacing[along]
     for ends in (filled[[0, step, -1]], filled[[-1, -1 - step, 0]]):
         edge, inner, opposite = map(plane, ends)
-        replaced = region.paint(edge.lattice) != KEEP
+        replaced = (region.paint(edge.lattice) != KEEP) & _is_before_the_face(edge, region)
         left_over = replaced & (region.paint(opposite.lattice) == KEEP)
         shared = left_over & (edge.values > levels.skin) & (opposite.values > levels.skin)
         across, within = (np.abs(other.values - edge.values)[left_over].sum() for other in (opposite, inner))
         if shared.sum() * pixel_mm2 > SMALLEST_CUT_MM2 and across < 1.5 * within:
             return True
     return False
+
+
+def _is_before_the_face(edge: Grid, region: Region) -> np.ndarray:
+    """A view too narrow for the head cuts both cheeks alike, and that is no wrap."""
+    to_template = np.linalg.inv(region.pose) @ edge.affine
+    sideways = transform(to_template, np.moveaxis(np.indices(edge.values.shape), 0, -1))[..., 0]
+    return np.abs(sideways) < FACE_BOX[:, 0].max()
 
 
 def _with(box: Sequence[slice], axis: int, part: slice) -> Box:
