@@ -26,7 +26,7 @@ def kept(request, tmp_path):
 def test_the_store_is_read_without_a_run(kept):
     status = petveil.status(kept / "out")
     assert status["files"] == {"done": 3, "failed": 1, "to_do": 0}
-    assert status["verdicts"] == {"face": 3, "head": 0, "no_head": 0, "unassessed": 1}
+    assert status["verdicts"] == {"face": 3, "head": 0, "defaced": 0, "no_head": 0, "unassessed": 1}
     for scan in (scan for scan in status["scans"] if scan["state"] == "done"):
         volume = xr.open_zarr(kept / "out/store.zarr", group=f"scans/{scan['id']}/volume", consolidated=False)
         assert (stored(kept / "cohort" / scan["path"]) == volume.voxels.values.T).all()

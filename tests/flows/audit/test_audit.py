@@ -50,7 +50,7 @@ def test_each_file_gets_a_verdict_and_each_study_one_query(cohort, out):
     assert summary == json.loads((out / "summary.json").read_text())
     assert_shape(summary, AuditSummary)
     assert_shape(petveil.status(out), Status)
-    assert summary["verdicts"] == {"face": 9, "head": 0, "no_head": 1, "unassessed": 0}
+    assert summary["verdicts"] == {"face": 9, "head": 0, "defaced": 0, "no_head": 1, "unassessed": 0}
     surface, procrustes = summary["matching"]
     assert (surface["matcher"], surface["queries"], surface["gallery"]) == ("surface", 4, 3)
     assert (surface["top"]["1"]["rate"], surface["top"]["1"]["chance"]) == (1, 1 / 3)
@@ -138,7 +138,7 @@ def test_bad_files_are_unassessed_and_the_rest_finish(cohort, out):
     (cohort / "dicom").mkdir()
     (cohort / "dicom/1.dcm").write_bytes(bytes(128) + b"DICM")
     summary = petveil.audit(cohort, out)
-    assert summary["verdicts"] == {"face": 5, "head": 0, "no_head": 0, "unassessed": 2}
+    assert summary["verdicts"] == {"face": 5, "head": 0, "defaced": 0, "no_head": 0, "unassessed": 2}
     failed = {scan["path"]: scan["reason"] for scan in petveil.status(out)["scans"] if scan["state"] == "failed"}
     assert "not a NIfTI" in failed["PETCT_0001/visit 0/SUV.nii"]
     assert "dcm2niix" in failed["dicom/1.dcm"]

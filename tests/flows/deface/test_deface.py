@@ -44,7 +44,7 @@ def shared_files(out):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("extent", ["face", "head"])
+@pytest.mark.parametrize("extent", ["skin", "head"])
 def test_the_face_goes_and_the_brain_stays(cohort, out, scene, extent):
     save_study(cohort, 0, **scene)
     petveil.deface(cohort, out, extent=extent)
