@@ -55,11 +55,15 @@ def export(
 
 
 @app.command()
-def progress(study: Served, as_json: AsJson = False) -> None:
-    """Show how far each reader of a study has come."""
+def progress(
+    study: Served,
+    target: Annotated[float | None, typer.Option(help="Reliability to reach; by default the study's, or 0.8.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how far each reader has come, how reliable the gold standard is, and whether to stop."""
     from petveil.readers.rating import records
 
-    state = records.progress(study)
+    state = records.progress(study, target=target)
     if as_json:
         print(json.dumps(state, indent=1))
         return
@@ -76,18 +80,23 @@ def progress(study: Served, as_json: AsJson = False) -> None:
     with console.capture() as text:
         console.print(table)
     typer.echo(text.get(), nl=False)
-    print(f"{state['rated']:,} of {state['total']:,} ratings made, on {state['pairs']:,} pairs.")
+    print(f"{records.ratings_made(state)}, on {state['pairs']:,} pairs.")
+    print(state["reliability"]["answer"])
 
 
 @app.command()
 def links(
     study: Served,
     renew: Annotated[str | None, typer.Option(metavar="READER", help="Replace this reader's link.")] = None,
+    void_from: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="POSITION", help="Also void that reader's ratings from here on; 1 voids all."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print each reader's secret link."""
     from petveil.readers.rating import records
 
-    found = records.links(study, renew=renew)
+    found = records.links(study, renew=renew, void_from=void_from)
     lines = (f"{name}\t{link}" for name, link in found.items())
     typer.echo(json.dumps(found, indent=1) if as_json else "\n".join(lines))

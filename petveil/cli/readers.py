@@ -84,9 +84,12 @@ def analyze(
     from petveil.storage.files import locate
 
     _, summary = run_analysis(ratings, _chosen(RatingTable, options), locate(out))
-    lines = [
-        f"{summary['readers']} readers, {summary['items']:,} items, {summary['ratings']:,} ratings. Weighted kappa:"
-    ]
+    lines = [f"{summary['readers']} readers, {summary['items']:,} items, {summary['ratings']:,} ratings."]
+    lines.append(f"{'ICC(2,1) [95%]':22}{'ICC(2,k)':22}Ordinal alpha")
+    for attribute in summary["attributes"]:
+        figures = {row["measure"]: _estimate(row) for row in summary["panel"] if row["attribute"] == attribute}
+        lines.append(f"{figures['icc_single']:22}{figures['icc_mean']:22}{figures['alpha_ordinal']:22}{attribute}")
+    lines.append("Weighted kappa between two readers:")
     lines.append(" mean  lowest  highest")
     lines += [
         f"{_kappa(row['mean'])}   {_kappa(row['lowest'])}    {_kappa(row['highest'])}  {row['attribute']}"
@@ -108,6 +111,7 @@ def plan(
     images: Annotated[int | None, _option("Also size the rating of every pair in a database of this many.")] = None,
     pool: Annotated[int | None, _option("Readers who share that database.", "20, or more if needed")] = None,
     seconds: Annotated[float | None, _option("Time to rate one pair.", "the pilot's, or 30")] = None,
+    shared: Annotated[float | None, _option("Also answer as if readers shared this much of their noise.", 0.15)] = None,
     sheet: Sheet = None,
     ignore: Ignore = None,
     seed: Seed = None,
@@ -120,8 +124,14 @@ def plan(
     from petveil.storage.files import locate
 
     _, summary = run_plan(ratings, _chosen(RatingTable, options), _chosen(Planning, options), locate(out))
-    lines = [summary["answer"], *summary["warnings"], summary["paper_answer"], summary["database_answer"]]
+    lines = [summary["answer"], *summary["warnings"]]
+    lines += [summary[f"{part}_answer"] for part in ("pilot", "shared", "paper", "database")]
     _finish(summary, [line for line in lines if line], out, as_json)
+
+
+def _estimate(row: dict[str, Any]) -> str:
+    interval = "" if row["low"] is None else f" [{row['low']:z.2f}, {row['high']:z.2f}]"
+    return "–" if row["value"] is None else f"{row['value']:z.2f}{interval}"
 
 
 def _kappa(value: float | None) -> str:

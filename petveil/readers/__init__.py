@@ -45,7 +45,8 @@ def simulate(
 def analyze(ratings: Where | pd.DataFrame, *, out: Where | None = None, **table: Any) -> Analysis[pd.DataFrame]:
     """Analyse a file or DataFrame of ratings. `table` may give `scale`, `sheet` and `ignore`.
 
-    Returns a named tuple of DataFrames: `agreement`, `regression`, `weights`, `mixture`, `gold_standard`, `counts`.
+    Returns a named tuple of DataFrames: `agreement`, `regression`, `weights`, `mixture`, `gold_standard`, `counts`,
+    `panel`.
     """
     import pandas as pd
 
@@ -60,7 +61,8 @@ def plan(ratings: Where | pd.DataFrame, *, out: Where | None = None, **settings:
     """Size a study from a pilot. `settings` are those of `analyze` and of `Planning`.
 
     Returns the curve over `readers` and the fitted model over `parameter`. Its `attrs` hold the summary: the
-    `answer` as a sentence; `readers`, `low` and `high` (None beyond `max_readers`); `warnings`, `paper`, `database`.
+    `answer` as a sentence; `readers`, `low` and `high` (None beyond `max_readers`); `warnings`, `paper`, `database`,
+    `if_shared` and `larger_pilot`.
     """
     import xarray as xr
 

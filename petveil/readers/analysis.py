@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from petveil.pipeline.readers.analysis import Analysis, analyze
 from petveil.pipeline.readers.ratings import Columns, Ratings, rows_of
 from petveil.pipeline.readers.regression import MEAN_READER
 from petveil.readers.outputs import prepare, save, stamp
+from petveil.readers.reports.methods import methods_paragraph
 from petveil.readers.tables.ratings import frame_ratings, read_ratings
 from petveil.settings.readers import PAPER_SCALE, Planning, RatingTable
 from petveil.storage.files import Location, locate
@@ -30,10 +32,13 @@ def run_analysis(source: Any, table: RatingTable, out: Location | None) -> tuple
     if out:
         prepare(out, "analyze", path)
     analysis = analyze(ratings)
+    panel = list(rows_of(analysis.panel))
     labels = ratings.labels | {MEAN_READER: MEAN_READER}
     summary = stamp(
         "analyze",
         **_describe(ratings),
+        panel=panel,
+        methods=methods_paragraph(ratings, panel, version("petveil")),
         agreement=[_kappa_range(analysis.agreement, attribute) for attribute in ratings.attributes],
         **{
             name: [row | {"reader": labels[row["reader"]]} for row in rows_of(getattr(analysis, name))]
@@ -71,6 +76,8 @@ def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location 
         **plan_wording(result, settings),
         **result.needed._asdict(),
         level=LEVEL,
+        if_shared=result.if_shared._asdict(),
+        larger_pilot=result.larger_pilot and result.larger_pilot._asdict(),
         reachable=result.needed.readers is not None,
         fits=not any(check.failed for check in result.checks),
         settings=settings.model_dump(mode="json") | {"attribute": attribute, "pairs": result.pairs},

@@ -19,7 +19,7 @@ TABLES = {
     "simulate": ("simulation.csv",),
 }
 #: The others name readers or images.
-SHAREABLE_TABLES = ("curve.csv", "model.csv", "simulation.csv")
+SHAREABLE_TABLES = ("panel.csv", "curve.csv", "model.csv", "simulation.csv")
 
 
 def stamp(command: str, **summary: Any) -> dict[str, Any]:
@@ -39,6 +39,11 @@ def prepare(out: Location, command: str, source: Location | None = None) -> None
             replaced += [f"{last}-{REPORT}", f"{last}-{SUMMARY}"]
         if last != command and not _has_kept(out, command):
             replaced += TABLES[command]
+        elif command == "analyze" and "panel" not in _read(
+            out / (SUMMARY if last == command else f"analyze-{SUMMARY}")
+        ):
+            # That analysis is from before there was a panel.csv, so a file of that name is the user's.
+            replaced.append("panel.csv")
         for path in (out / name for name in (*replaced, *TABLES[command])):
             if path == source or (path.name in replaced and path.exists()):
                 raise PetveilError(f"{path}: `readers {command}` would replace it with a result; choose another --out")
@@ -68,8 +73,13 @@ def _has_kept(out: Location, command: str | None) -> bool:
 
 def _author(summary: Location) -> str | None:
     """The reader command that wrote this summary, if one did."""
-    try:
-        stamped = json.loads(summary.read_bytes())["command"]
-    except FileNotFoundError, ValueError, KeyError, TypeError:
-        return None
+    stamped = _read(summary).get("command")
     return next((command for command in TABLES if stamped == f"readers {command}"), None)
+
+
+def _read(summary: Location) -> dict[str, Any]:
+    try:
+        content = json.loads(summary.read_bytes())
+    except FileNotFoundError, ValueError:
+        return {}
+    return content if isinstance(content, dict) else {}

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from petveil.settings import AnyCase, CommaSeparated, Section, validated
 
+OVERALL = "overall"
+USUAL_RELIABILITY = 0.8
 MOST_READERS = 500
 MOST_SIMULATED_RATINGS = 10**13
 
@@ -95,7 +97,10 @@ class RatingTable(Section):
 
 
 class Planning(Section):
-    """The study to plan. `pairs` defaults to the pilot's; `images` asks for a whole database as well."""
+    """The study to plan. `pairs` defaults to the pilot's; `images` asks for a whole database as well.
+
+    `shared` is the share of the noise variance that all readers are supposed to have in common, for a second answer.
+    """
 
     target: float = Field(default=0.8, gt=0, lt=1)
     assurance: float = Field(default=0.9, ge=0.5, le=0.99)
@@ -105,6 +110,7 @@ class Planning(Section):
     images: int | None = Field(default=None, ge=5, le=10**7)
     pool: ReaderCount | None = None
     seconds: float | None = Field(default=None, gt=0, le=3600)
+    shared: float = Field(default=0.15, ge=0, le=0.9)
     seed: int = Field(default=0, ge=0)
 
     @model_validator(mode="after")

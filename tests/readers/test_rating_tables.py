@@ -191,7 +191,7 @@ def test_a_stray_reader_is_pointed_out(saved):
         ("reader,thing,rating\n1,1,1\n", "which item"),
         ("reader,image_a,rating\n1,1,1\n", "no column the other"),
         ("reader,patient,lesion,rating\nA,1,1,3\nA,2,1,4\n", "line 3: one lesion has more than one patient"),
-        ("reader,item,rating\nA,1,1\nB,2,2\n", "no item has ratings from two readers"),
+        ("reader,item,rating\nA,1,1\nA,2,2\n", "all ratings are by one reader"),
         ("reader,item,rating\nA,1,\n", "every rating is empty"),
         ("item,Ann_rim,Ann_size,Bo_rim,Bo_size\nx,1,1,2,2\ny,2,3,3,4\n", "both a reader and an attribute"),
         ("item,rim 1,rim 2,overall 1,overall 2\nx,1,1,2,2\ny,2,3,3,4\n", "both a reader and an attribute"),

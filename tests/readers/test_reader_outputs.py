@@ -57,3 +57,10 @@ def test_a_file_of_another_origin_is_never_replaced(earlier, name, content, run,
     with pytest.raises(PetveilError, match=f"{name}: .* would replace it"):
         run("plan")
     assert contents(tmp_path) == before
+
+
+def test_a_panel_table_beside_an_analysis_that_wrote_none_is_kept(run, tmp_path):
+    (tmp_path / "summary.json").write_text('{"format": 1, "command": "readers analyze"}')
+    (tmp_path / "panel.csv").write_text("mine")
+    with pytest.raises(PetveilError, match=r"panel\.csv: .* would replace it"):
+        run("analyze")

@@ -152,3 +152,32 @@ def test_pilot_in_which_each_pair_has_only_some_readers(make_pilot):
 def test_refusals_name_the_cause(change, options, cause, make_pilot):
     with pytest.raises(PetveilError, match=cause):
         readers.plan(change(make_pilot()), **options)
+
+
+def test_shared_errors_raise_the_answer_as_a_plain_simulation_does(random):
+    # The fit takes the shared 15% of a noise of 2.5 for truth, which widens the peaks.
+    own, common = 2.5 * 0.85**0.5, 2.5 * 0.15**0.5
+    model = Model(3.4, 7.8, np.hypot(1, common), np.hypot(0.8, common), 0.5, noise=own)
+    blind, told = (predict(model, Design(171, IMAGES, 20, shared=share), random) for share in (0, 0.15))
+    truth = true_answer(World(1, shared=0.15), 2.5, 0.5, random)
+    assert np.median(blind.readers_needed(0.9)) < truth
+    assert np.median(told.readers_needed(0.9)) == pytest.approx(truth, abs=1)
+
+
+def test_a_plan_with_no_upper_end_says_what_pilot_would_set_one(make_pilot, tmp_path):
+    plan = readers.plan(make_pilot(noise=[3.5] * 3), max_readers=8, out=tmp_path).attrs
+    assert plan["high"] is None
+    size = plan["larger_pilot"]
+    assert size["readers"] > 3
+    assert (plan["if_shared"]["readers"] or np.inf) > plan["readers"]
+    page = (tmp_path / "report.html").read_text()
+    assert plan["pilot_answer"] in page
+    assert plan["shared_answer"] in page
+    larger = make_pilot(noise=[3.5] * size["readers"], images=int((2 * size["pairs"]) ** 0.5) + 1)
+    assert readers.plan(larger, max_readers=8, pairs=171, shared=0).attrs["high"]
+
+
+def test_a_plan_of_one_reader_a_pair_keeps_some_overlap(make_pilot):
+    plan = readers.plan(make_pilot(noise=[0.5] * 3), images=100, max_readers=4).attrs
+    assert (plan["database"]["per_pair"], plan["database"]["ratings"]) == (1, 4950 + 495)
+    assert "495 get a second reader" in plan["database_answer"]

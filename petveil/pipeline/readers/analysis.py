@@ -7,6 +7,7 @@ import numpy as np
 from petveil.pipeline.readers.agreement import agreement
 from petveil.pipeline.readers.gold_standard import gold_standard, reader_offsets
 from petveil.pipeline.readers.mixture import fit_peaks
+from petveil.pipeline.readers.panel import panel
 from petveil.pipeline.readers.ratings import Columns, Ratings, histograms, stack
 from petveil.pipeline.readers.regression import regressions
 
@@ -20,6 +21,7 @@ class Analysis[Table](NamedTuple):
     mixture: Table
     gold_standard: Table
     counts: Table
+    panel: Table
 
 
 def analyze(ratings: Ratings) -> Analysis[Columns]:
@@ -37,6 +39,7 @@ def analyze(ratings: Ratings) -> Analysis[Columns]:
         labels | fit_peaks(levels, ratings.scale),
         gold_standard(ratings),
         labels | {"label": np.tile(list(ratings.labels.values()), len(ratings.attributes))} | counts,
+        panel(ratings),
     )
 
 

@@ -15,20 +15,28 @@ NORMAL_ROWS = 256
 
 @dataclass(frozen=True)
 class Design:
-    """With `rotate`, the readers are a pool that takes turns, and no two runs of pairs get the same panel."""
+    """With `rotate`, the readers are a pool that takes turns, and no two runs of pairs get the same panel.
+
+    `shared` is the share of the noise variance on a pair that all readers have in common.
+    """
 
     pairs: int
     images: np.ndarray | None
     readers: int
     rotate: bool = False
+    shared: float = 0
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Over each model's studies, shaped (model, readers per pair): the share that reach the target, and mean AGT."""
+    """Over each model's studies, shaped (model, readers per pair): the share that reach the target, and mean AGT.
+
+    `largest` has the AGT of the largest panel in each study, shaped (model, study).
+    """
 
     reach: np.ndarray
     agt: np.ndarray
+    largest: np.ndarray
 
     def readers_needed(self, assurance: float) -> np.ndarray:
         """For each model; infinite where even the largest panel falls short."""
@@ -60,10 +68,11 @@ def forecast(
     panels = (studies, design.readers)
     runs = min(design.readers, design.pairs // 64 + 1) if design.rotate else 1
     reach, agt = np.empty((2, len(models), design.readers))
+    largest = np.empty((len(models), studies))
     for index, model in enumerate(models):
         truth = draw_truth(model, errors[random.integers(len(errors), size=studies)], random)
         truth += model.image_sd * views[random.integers(len(views), size=studies)]
-        key = np.rint(truth.clip(*scale))
+        key = np.rint(_less_shared_error(truth, model, design.shared, random).clip(*scale))
         bias, log_noise = random.standard_normal((2, *panels), np.float32)
         readers = model.bias_sd * bias, model.noise * np.exp(model.noise_spread * log_noise)
         rows = random.integers(len(errors), size=(2, *panels))
@@ -73,7 +82,18 @@ def forecast(
         keys, key_squares = key.sum(axis=1, keepdims=True), np.vecdot(key, key)[:, None]
         kappa = Sums(design.pairs, means, keys.astype(float), squares, key_squares, products).kappa()
         reach[index], agt[index] = (kappa >= target).mean(axis=0), np.nan_to_num(kappa).mean(axis=0)
-    return Forecast(reach, agt)
+        largest[index] = np.nan_to_num(kappa[:, -1])
+    return Forecast(reach, agt, largest)
+
+
+def _less_shared_error(common: np.ndarray, model: Model, shared: float, random: np.random.Generator) -> np.ndarray:
+    """The truth, given what readers have in `common`. A fit takes that for the truth, shared error and all."""
+    if not shared:
+        return common
+    centre = common.mean()
+    false = np.float32(min(model.noise**2 * shared / (1 - shared) / common.var(), 1))
+    doubt = np.sqrt(false * (1 - false) * common.var()) * random.standard_normal(common.shape, np.float32)
+    return centre + (1 - false) * (common - centre) + doubt
 
 
 def draw_truth(model: Model, normal: np.ndarray, random: np.random.Generator) -> np.ndarray:

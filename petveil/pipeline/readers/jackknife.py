@@ -12,17 +12,20 @@ from scipy.special import stdtrit
 
 LEVEL = 0.95
 FEWEST_UNITS = 4
+FEW_IMAGES = 30
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
 
 def estimate_with_margin(
-    statistic: Statistic, terms: np.ndarray, images: np.ndarray | None
+    statistic: Statistic, terms: np.ndarray, images: np.ndarray | None, *, cautious: bool = False, level: float = LEVEL
 ) -> tuple[np.ndarray, np.ndarray]:
     """A statistic of summed terms, and the half-width of its interval.
 
     `terms` is (item, case, term), where the first term is 1 if the item counts for that case and all are 0 if not.
     `statistic` turns sums shaped (..., case, term) into values shaped (..., case) or (..., case, value).
+    A ratio of variances hangs on the rare unusual image, which a few images often lack. So a `cautious` margin
+    keeps all of the excess up to `FEW_IMAGES`, and ever less of it beyond.
     """
     totals = terms.sum(axis=0)
     estimate = statistic(totals)
@@ -35,8 +38,9 @@ def estimate_with_margin(
     variance, units = leave_out(terms)
     if images is not None:
         by_image, image_count = leave_out(_sum_by_image(terms, images))
-        variance, units = np.maximum(by_image - variance, variance), np.minimum(units, image_count)
-    margin = np.sqrt(variance) * stdtrit(np.maximum(units - 1, 1), (1 + LEVEL) / 2)
+        excess = variance * (1 - FEW_IMAGES / np.maximum(image_count, FEW_IMAGES) if cautious else 1)
+        variance, units = np.maximum(by_image - excess, variance), np.minimum(units, image_count)
+    margin = np.sqrt(variance) * stdtrit(np.maximum(units - 1, 1), (1 + level) / 2)
     return estimate, np.where((units >= FEWEST_UNITS) & ~np.isnan(estimate), margin, np.nan)
 
 

@@ -56,13 +56,22 @@ class Fit:
 
     def chains_agree(self) -> bool:
         """Gelman and Rubin's split R-hat is under 1.2 for the noise and the truth's variance, which set the plan."""
+        # Rounding adds a twelfth, and hides any noise far below that.
+        halves = np.log(self._variances() + 1 / 12).reshape(2, 2 * CHAINS, -1)
+        return bool((halves.mean(axis=2).var(axis=1, ddof=1) < 0.44 * halves.var(axis=2).mean(axis=1)).all())
+
+    def agreement(self) -> float:
+        """The typical correlation between two readers' scores, before clipping and rounding."""
+        noise, truth = self._variances()
+        return float(np.median(truth / (truth + noise)))
+
+    def _variances(self) -> np.ndarray:
+        """Of the noise and of the truth, in each draw."""
         draws = Model(*np.transpose(self.models))
         share = draws.low_share
         variance = share * draws.low_sd**2 + (1 - share) * draws.high_sd**2 + 2 * draws.image_sd**2
         variance += share * (1 - share) * (draws.high_peak - draws.low_peak) ** 2
-        # Rounding adds a twelfth, and hides any noise far below that.
-        halves = np.log(np.array([draws.noise**2, variance]) + 1 / 12).reshape(2, 2 * CHAINS, -1)
-        return bool((halves.mean(axis=2).var(axis=1, ddof=1) < 0.44 * halves.var(axis=2).mean(axis=1)).all())
+        return np.array([draws.noise**2, variance])
 
 
 def fit_pilot(pilot: Pilot, random: np.random.Generator) -> Fit:

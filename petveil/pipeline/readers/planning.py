@@ -1,6 +1,6 @@
 """How many readers a study needs, judged from a pilot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, isinf
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 from petveil.errors import PetveilError
 from petveil.pipeline.readers.fit_check import Check, check_fit
 from petveil.pipeline.readers.forecast import MOST_PAIRS, Design, Forecast, all_pairs, forecast
+from petveil.pipeline.readers.larger_pilot import PilotSize, larger_pilot
+from petveil.pipeline.readers.overlap import second_readings
 from petveil.pipeline.readers.paper_answer import PaperAnswer, paper_answer
 from petveil.pipeline.readers.pilot import Fit, Pilot, fit_pilot
 from petveil.pipeline.readers.ratings import Columns, Ratings, histograms
@@ -44,17 +46,24 @@ class Database:
     def effort(self, per_pair: int | None) -> dict[str, float | None]:
         if per_pair is None:
             return dict.fromkeys(("per_pair", "ratings", "hours", "hours_each"))
-        hours = self.pairs * per_pair * self.seconds / 3600
-        return {"per_pair": per_pair, "ratings": self.pairs * per_pair, "hours": hours, "hours_each": hours / self.pool}
+        ratings = self.pairs * per_pair + (second_readings(self.pairs) if per_pair == 1 < self.pool else 0)
+        hours = ratings * self.seconds / 3600
+        return {"per_pair": per_pair, "ratings": ratings, "hours": hours, "hours_each": hours / self.pool}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`level_shares` has the pilot's share of ratings at each level, then the model's `QUANTILES` of it."""
+    """`level_shares` has the pilot's share of ratings at each level, then the model's `QUANTILES` of it.
+
+    `if_shared` is the answer if readers share the settings' part of their noise. `larger_pilot` is the pilot that
+    should give `needed` an upper end, where it lacks one and the target may be in reach.
+    """
 
     attribute: str
     pairs: int
     needed: Needed
+    if_shared: Needed
+    larger_pilot: PilotSize | None
     curve: Columns
     model: Columns
     readers: Columns
@@ -78,13 +87,20 @@ def plan(ratings: Ratings, attribute: str, settings: Planning) -> Plan:
         images = np.unique(random.permutation(pilot.images)[:simulated], return_inverse=True)[1].reshape(-1, 2)
     else:
         images = all_pairs(simulated)
-    needed, future = readers_needed(fit, Design(simulated, images, settings.max_readers), pilot.scale, settings, random)
+    design = Design(simulated, images, settings.max_readers)
+    needed, future = readers_needed(fit, design, pilot.scale, settings, random)
+    if_shared = needed
+    if settings.shared:
+        sharing, own = replace(design, shared=settings.shared), np.random.default_rng([settings.seed, 1])
+        if_shared, _ = readers_needed(replace(fit, models=fit.models[::2]), sharing, pilot.scale, settings, own)
     checks, shares = check_fit(pilot, fit, random)
     levels = histograms(pilot.scores, pilot.scale).sum(axis=0)
     return Plan(
         attribute=attribute,
         pairs=pairs,
         needed=needed,
+        if_shared=if_shared,
+        larger_pilot=pilot_to_settle(pilot, fit, needed, future, settings),
         curve={"readers": np.arange(1, settings.max_readers + 1)}
         | _with_interval("reach", future.reach)
         | _with_interval("agt", future.agt),
@@ -109,6 +125,22 @@ def readers_needed(
     future = forecast(fit.models, design, scale, target=settings.target, studies=studies, random=random)
     answers = np.quantile(future.readers_needed(settings.assurance), QUANTILES, method="nearest")
     return Needed(*(None if isinf(answer) else int(answer) for answer in answers)), future
+
+
+def pilot_to_settle(pilot: Pilot, fit: Fit, needed: Needed, future: Forecast, settings: Planning) -> PilotSize | None:
+    if needed.low is None or needed.high is not None:
+        return None
+    pairs = pilot.scores.shape[1]
+    now = PilotSize(max(round((~np.isnan(pilot.scores)).sum() / pairs), 2), pairs)
+    assured = np.quantile(future.largest, 1 - settings.assurance, axis=1)
+    size = larger_pilot(
+        now,
+        fit.agreement(),
+        assured,
+        settings.target,
+        min(needed.readers or USUAL_POOL, USUAL_POOL, settings.max_readers),
+    )
+    return size if size.readers * size.pairs <= MOST_RATINGS else None
 
 
 def _select(ratings: Ratings, attribute: str) -> tuple[Pilot, np.ndarray]:

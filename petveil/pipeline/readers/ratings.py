@@ -43,6 +43,11 @@ class Ratings:
             return {reader: reader for reader in self.readers}
         return {reader: f"R{number}" for number, reader in enumerate(self.readers, 1)}
 
+    @property
+    def main(self) -> str:
+        """The attribute that reports lead with."""
+        return self.overall or self.attributes[0]
+
     def of(self, attribute: str) -> np.ndarray:
         return self.scores[self.attributes.index(attribute)].astype(float)
 

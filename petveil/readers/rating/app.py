@@ -1,10 +1,12 @@
 """The HTTP interface. A browser gets the questions and the pixels of its own pair, never an id or a path."""
 
+import json
 import logging
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import xxhash
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -13,8 +15,9 @@ from pydantic import BaseModel, Field, StrictInt
 
 from petveil.errors import PetveilError
 from petveil.readers.rating.log import RatingLog, StoredPicture, Turn
-from petveil.readers.rating.study import OVERALL, Study
+from petveil.readers.rating.study import Study
 from petveil.report.page import data_url
+from petveil.settings.readers import OVERALL
 
 LARGEST_REQUEST = 16_384
 HEADERS = {
@@ -41,6 +44,15 @@ class Answer(BaseModel):
 def make_app(study: Study, log: RatingLog) -> FastAPI:
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     description = _describe_study(study, log)
+    description["edition"] = xxhash.xxh3_64_hexdigest(json.dumps(description).encode())
+
+    def next_turn(reader: Reader) -> Turn:
+        with log.transaction():
+            if study.reliability.adaptive:
+                from petveil.readers.rating.reliability import deal_hand
+
+                deal_hand(log, reader.number, study.reliability.attribute, study.reliability.target)
+            return log.turn(reader.number)
 
     def identify(authorization: Annotated[str, Header()] = "") -> Reader:
         # The link keeps its secret after the #, which browsers send to no server, proxy or referrer.
@@ -54,7 +66,12 @@ def make_app(study: Study, log: RatingLog) -> FastAPI:
 
     @app.get("/api/turn")
     def read_turn(reader: Annotated[Reader, Depends(identify)]) -> Response:
-        return JSONResponse(_describe_turn(log.turn(reader.number)))
+        return JSONResponse(_describe_turn(next_turn(reader)))
+
+    @app.get("/api/edition", dependencies=[Depends(identify)])
+    def read_edition() -> Response:
+        """Open pages keep asking, to learn that the wording has changed or that their link is off."""
+        return JSONResponse({"edition": description["edition"]})
 
     @app.post("/api/start")
     def start(reader: Annotated[Reader, Depends(identify)]) -> Response:
@@ -69,7 +86,7 @@ def make_app(study: Study, log: RatingLog) -> FastAPI:
         with log.transaction():
             if not log.rate(reader.number, answer.ticket, answer.scores, round(answer.seconds, 2)):
                 raise HTTPException(409, "That pair was already rated, or has left the study.")
-            turn = log.turn(reader.number)
+            turn = next_turn(reader)
         return JSONResponse(_describe_turn(turn))
 
     @app.exception_handler(RequestValidationError)
@@ -106,6 +123,7 @@ def _describe_study(study: Study, log: RatingLog) -> dict[str, Any]:
     return {
         "title": study.title,
         "guide": study.guide,
+        "open_ended": study.reliability.adaptive,
         "scale": study.scale.model_dump(),
         "questions": [
             {"name": name, "label": label, "help": text, "examples": examples[name]}

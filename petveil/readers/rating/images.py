@@ -43,9 +43,13 @@ class Picture:
 
 
 class Painter:
-    """Draws a study's images. It keeps the last volume and mask, so slices of one file cost one read."""
+    """Draws a study's images. It keeps the last volume and mask, so slices of one file cost one read.
 
-    def __init__(self, study: Study, study_file: Path) -> None:
+    With `one_scale` a crop is exactly its size. Without, it grows to hold the region and shrinks to fit the slice.
+    """
+
+    def __init__(self, study: Study, study_file: Path, *, one_scale: bool = True) -> None:
+        self._one_scale = one_scale
         self._study = study
         self._study_file = study_file
         self._read_volume = lru_cache(maxsize=2)(_read_volume)
@@ -55,8 +59,8 @@ class Painter:
         named = [self._file(path) for path in (image.path, image.mask) if path]
         files = self._attempt(image, lambda: [part.stat() for path in named for part in _parts(path)])
         facts = [(file.st_size, file.st_mtime_ns, file.st_ctime_ns, file.st_ino) for file in files]
-        study = self._study
-        return xxhash.xxh3_128_hexdigest(repr((image, facts, study.window, study.level, study.crop_mm)).encode())
+        settings = (image, facts, self._study.window, self._study.level, self._study.crop_mm)
+        return xxhash.xxh3_128_hexdigest(repr((*settings, "one scale") if self._one_scale else settings).encode())
 
     def draw(self, image: Image) -> Picture:
         draw = self._draw_slice if format_of(image.path) else self._draw_photo
@@ -90,6 +94,10 @@ class Painter:
         for setting in ("plane", "slice", "frame", "mask", "crop_mm", *(() if deep else ("window", "level"))):
             if getattr(image, setting) is not None:
                 raise ValueError(f"{setting} does not apply to this kind of file")
+        if self._study.crop_mm and self._one_scale and not image.guide_only:
+            raise ValueError(
+                "has no size in mm, so it cannot be shown at the scale of crop_mm; give that to each volume"
+            )
         if deep:
             pixels = self._window(np.asarray(photo, np.float32), image)
         else:
@@ -130,7 +138,11 @@ class Painter:
         if abs(drop) * values.shape[1] > 0.5:
             values, marked = _unshear(values, drop), None if marked is None else _unshear(marked, drop) >= 0.5
         if crop_mm := image.crop_mm or self._study.crop_mm:
-            kept = _crop(values.shape, marked, (crop_mm / height, crop_mm / width))
+            sides = (max(round(crop_mm / height), 1), max(round(crop_mm / width), 1))
+            if self._one_scale:
+                _check_fits(marked, sides, (height, width), crop_mm)
+                values, marked = _pad(values, sides, np.nan), None if marked is None else _pad(marked, sides, False)
+            kept = _crop(values.shape, marked, sides)
             values, marked = values[kept], None if marked is None else marked[kept]
         return Picture(_square(self._window(values, image), height, width), _bounds(marked))
 
@@ -233,12 +245,29 @@ def _unshear(layer: np.ndarray, drop: float) -> np.ndarray:
     return np.column_stack(list(moved))
 
 
-def _crop(shape: tuple[int, ...], marked: np.ndarray | None, sides: tuple[float, float]) -> tuple[slice, ...]:
+def _check_fits(marked: np.ndarray | None, sides: tuple[int, int], pixel: tuple[float, float], crop_mm: float) -> None:
+    lengths = np.diff(_extent(marked)).ravel() if marked is not None else np.zeros(2)
+    if (lengths > sides).any():
+        raise ValueError(
+            f"its region is {np.ceil((lengths * pixel).max()):g} mm across, and crop_mm is {crop_mm:g}; "
+            "raise crop_mm for all images, so that their sizes compare"
+        )
+
+
+def _pad(layer: np.ndarray, sides: tuple[int, int], blank: float) -> np.ndarray:
+    """Centre a slice that is smaller than its crop."""
+    if sides[0] * sides[1] > max(layer.size, (4 * LONGEST_SIDE) ** 2):
+        raise ValueError("crop_mm is many times the size of its slice")
+    lacking = np.maximum(np.subtract(sides, layer.shape), 0)
+    return np.pad(layer, np.column_stack([lacking // 2, lacking - lacking // 2]), constant_values=blank)
+
+
+def _crop(shape: tuple[int, ...], marked: np.ndarray | None, sides: tuple[int, int]) -> tuple[slice, ...]:
     """A box about the region, or else the centre. It moves to stay in the slice, and grows to hold the region."""
     extent = [(size // 2, size // 2 + 1) for size in shape] if marked is None else _extent(marked)
     box = []
     for size, (first, last), side in zip(shape, extent, sides, strict=True):
-        length = min(max(round(side), last - first), size)
+        length = min(max(side, last - first), size)
         start = min(max((first + last - length) // 2, 0), size - length)
         box.append(slice(start, start + length))
     return tuple(box)

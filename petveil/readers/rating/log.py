@@ -1,6 +1,7 @@
 """The SQLite file that holds a study's readers, pictures, order of pairs and ratings."""
 
 import json
+import random
 import secrets
 import sqlite3
 import threading
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, Self
 from petveil.errors import PetveilError
 from petveil.storage.files import make_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"pvRL")
 
 # A turn is a pair put before a reader: open until it has scores. Each reader has at most one open turn.
@@ -38,9 +39,25 @@ CREATE TABLE turns (
 );
 CREATE UNIQUE INDEX once ON turns (reader, min(left_image, right_image), max(left_image, right_image));
 PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+# Format 2 adds the study's pairs, and the ratings that were voided. A log of format 1 implies its pairs.
+IMPLIED_PAIRS = """
+SELECT DISTINCT min(left_image, right_image) AS one, max(left_image, right_image) AS other
+FROM (SELECT left_image, right_image FROM turns UNION ALL SELECT left_image, right_image FROM queue)
+WHERE left_image IN (SELECT image FROM pictures) AND right_image IN (SELECT image FROM pictures)
+"""
+VOIDED = "voided (reader, position, left_image, right_image, scores, seconds, rated_at)"
+UPGRADE = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS pairs (one INTEGER, other INTEGER, PRIMARY KEY (one, other)) WITHOUT ROWID;
+INSERT OR IGNORE INTO pairs {IMPLIED_PAIRS};
+CREATE TABLE IF NOT EXISTS {VOIDED};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+READ_AS_UPGRADED = f"CREATE TEMP VIEW pairs AS {IMPLIED_PAIRS}; CREATE TEMP TABLE {VOIDED}"
 
 
 class StoredImage(NamedTuple):
@@ -74,9 +91,12 @@ class Turn:
 
 
 class RatingLog:
-    """Safe to share between threads. What a method wrote is on disk when the outermost transaction ends."""
+    """Safe to share between threads. What a method wrote is on disk when the outermost transaction ends.
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    A log of an older format is rewritten only with `create` or `upgrade`, so a backup can be read as it is.
+    """
+
+    def __init__(self, path: Path, *, create: bool = False, upgrade: bool = False) -> None:
         self.path = path
         self._lock = threading.RLock()
         if not create and not path.is_file():
@@ -93,8 +113,11 @@ class RatingLog:
             application, version = self._value("PRAGMA application_id"), self._value("PRAGMA user_version")
         if application != APPLICATION_ID:
             raise PetveilError(f"{path}: not a petveil rating log")
-        if version != FORMAT_VERSION:
-            raise PetveilError(f"{path}: is in format {version}, and this petveil reads format {FORMAT_VERSION}")
+        if not 1 <= version <= FORMAT_VERSION:
+            raise PetveilError(f"{path}: is in format {version}, and this petveil reads up to format {FORMAT_VERSION}")
+        if version == 1:
+            with self._explaining():
+                self._db.executescript(UPGRADE if create or upgrade else READ_AS_UPGRADED)
 
     def __enter__(self) -> Self:
         return self
@@ -177,8 +200,53 @@ class RatingLog:
         with self.transaction() as db:
             db.execute("DELETE FROM queue")
             for reader, pairs in queues.items():
-                rows = ((reader, remaining, *pair) for remaining, pair in enumerate(reversed(pairs), 1))
-                db.executemany("INSERT INTO queue VALUES (?, ?, ?, ?)", rows)
+                self.set_queue(reader, pairs)
+
+    def set_queue(self, reader: int, pairs: Sequence[tuple[int, int]]) -> None:
+        with self.transaction() as db:
+            db.execute("DELETE FROM queue WHERE reader = ?", (reader,))
+            rows = ((reader, remaining, *pair) for remaining, pair in enumerate(reversed(pairs), 1))
+            db.executemany("INSERT INTO queue VALUES (?, ?, ?, ?)", rows)
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """The study's pairs in order, each with its lower image first."""
+        return self._rows("SELECT one, other FROM pairs ORDER BY one, other")
+
+    def set_pairs(self, pairs: Iterable[tuple[int, int]]) -> None:
+        with self.transaction() as db:
+            db.execute("DELETE FROM pairs")
+            db.executemany("INSERT INTO pairs VALUES (?, ?)", sorted(pairs))
+
+    def awaited(self) -> list[tuple[int, int, int]]:
+        """The seats that are open or queued."""
+        columns = "SELECT reader, left_image, right_image"
+        return self._rows(f"{columns} FROM turns WHERE scores IS NULL UNION ALL {columns} FROM queue")
+
+    def void(self, name: str, first: int) -> int:
+        """Set aside this reader's ratings from that position on, and count them. Their pairs are dealt again."""
+        with self.transaction() as db:
+            if (reader := self._value("SELECT number FROM readers WHERE name = ?", name)) is None:
+                raise PetveilError(f"{self.path}: the study has no reader named {name!r}")
+            rated, _ = self._counts(reader)
+            if not 1 <= first <= rated:
+                raise PetveilError(f"{self.path}: {name!r} has {rated:,} ratings, so none is at position {first:,}")
+            later = "FROM turns WHERE reader = ? AND position >= ?"
+            db.execute(
+                "INSERT INTO voided SELECT reader, position, left_image, right_image, scores, seconds, rated_at "
+                f"{later} AND scores NOT NULL",
+                (reader, first),
+            )
+            in_study = "(min(left_image, right_image), max(left_image, right_image)) IN (SELECT * FROM pairs)"
+            again = self._rows(f"SELECT left_image, right_image {later} AND {in_study}", reader, first)
+            again += self._rows("SELECT left_image, right_image FROM queue WHERE reader = ?", reader)
+            db.execute(f"DELETE {later}", (reader, first))
+            if first == 1:
+                db.execute("UPDATE readers SET guided_at = NULL WHERE number = ?", (reader,))
+            if name in self.secrets():
+                self.set_queue(reader, random.sample(again, len(again)))
+            else:
+                self.set_fact("plan", "to be dealt again")
+            return rated - first + 1
 
     # Rating
 
@@ -189,6 +257,11 @@ class RatingLog:
     def finish_guide(self, reader: int) -> None:
         with self.transaction() as db:
             db.execute("UPDATE readers SET guided_at = ? WHERE number = ? AND guided_at IS NULL", (_now(), reader))
+
+    def has_work(self, reader: int) -> bool:
+        with self.transaction(write=False):
+            rated, total = self._counts(reader)
+        return rated < total
 
     def turn(self, reader: int) -> Turn:
         """The open turn, which is taken from the reader's queue if there is none."""
@@ -221,10 +294,17 @@ class RatingLog:
 
     # Results
 
-    def ratings(self) -> Iterator[dict[str, Any]]:
+    def scores(self, question: str) -> list[tuple[int, int, int, int]]:
+        """The reader, left image, right image and score of every rating."""
+        return self._rows(
+            "SELECT reader, left_image, right_image, json_extract(scores, '$.' || ?) FROM turns WHERE scores NOT NULL",
+            question,
+        )
+
+    def ratings(self, *, voided: bool = False) -> Iterator[dict[str, Any]]:
         """A reader at a time, so that a long export never keeps the server waiting."""
         query = (
-            "SELECT a.id, b.id, scores, position, seconds, rated_at FROM turns "
+            f"SELECT a.id, b.id, scores, position, seconds, rated_at FROM {'voided' if voided else 'turns'} "
             "JOIN images a ON a.number = left_image JOIN images b ON b.number = right_image "
             "WHERE reader = ? AND scores NOT NULL ORDER BY position"
         )

@@ -71,12 +71,13 @@ def deal(
     readers_per_pair: int | None,
     seats: Iterable[tuple[int, int, int]],
     seed: int,
+    spare: int = 0,
 ) -> dict[int, list[Pair]]:
     """Each reader's remaining pairs, as (left, right), in that reader's own random order.
 
     `seats` are the (reader, left, right) already shown. Nobody gets a pair twice. A pair goes to all readers, or
     to as many as it still lacks: those with least work, ties broken at random so that readers overlap evenly.
-    Each image of a pair is on the left for half of its readers.
+    Each image of a pair is on the left for half of its readers. `spare` pairs get one reader more.
     """
     chance = random.Random(seed)
     shown: dict[Pair, dict[int, int]] = defaultdict(dict)
@@ -86,10 +87,13 @@ def deal(
         load[reader] += 1
     queues: dict[int, list[Pair]] = {reader: [] for reader in sorted(readers)}
     idle = sorted((load[reader], chance.random(), reader) for reader in queues)
+    shuffled = chance.sample(pairs, len(pairs))
+    # Pairs that already have their extra reader count towards the spare ones.
+    extra = set(heapq.nsmallest(spare, shuffled, key=lambda pair: len(shown.get(pair, ())) <= (readers_per_pair or 0)))
     # Pairs that some readers cannot take go first, while the loads can still be evened out.
-    for pair in sorted(chance.sample(pairs, len(pairs)), key=lambda pair: pair not in shown):
+    for pair in sorted(shuffled, key=lambda pair: (pair not in shown, pair not in extra)):
         sides = shown.get(pair, {})
-        wanted = readers_per_pair - len(sides) if readers_per_pair else len(queues)
+        wanted = readers_per_pair + (pair in extra) - len(sides) if readers_per_pair else len(queues)
         lean = sum(sides.values())
         asked = []
         while wanted > 0 and idle:

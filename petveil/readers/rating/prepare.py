@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import track
 
 from petveil.errors import PetveilError
+from petveil.pipeline.readers.overlap import second_readings
 from petveil.readers.rating.images import Painter, Picture
 from petveil.readers.rating.log import RatingLog, StoredPicture
 from petveil.readers.rating.pairs import Pair, deal, lineup_pairs, sample_pairs, unordered
@@ -43,7 +44,9 @@ class Scan:
 
 def prepare(study: Study, study_file: Path, log: RatingLog) -> None:
     """Apply every edit or none. An edit that would change what a stored rating means is refused."""
-    painter = Painter(study, study_file)
+    # Ratings from before crops were held to one scale keep the pictures that they were made on.
+    one_scale = bool(log.fact("one_scale")) or not log.seats(rated=True)
+    painter = Painter(study, study_file, one_scale=one_scale)
     by_file = sorted(study.images, key=lambda image: image.path)
     sources = {str(image.id): Source(painter.stamp(image), partial(painter.draw, image)) for image in by_file}
     scans = _add_audit(study, study_file, sources)
@@ -55,10 +58,13 @@ def prepare(study: Study, study_file: Path, log: RatingLog) -> None:
         readers = log.enrol(study.readers)
         seed = next(seed for seed in (study.seed, log.fact("seed"), secrets.randbits(48)) if seed is not None)
         log.set_fact("seed", seed)
+        log.set_fact("one_scale", one_scale)
+        log.set_fact("reliability", study.reliability.model_dump())
 
         numbers = {name: image.number for name, image in log.images().items()}
         to_rate = sorted(numbers[str(image.id)] for image in study.images if not image.guide_only)
-        plan = repr((seed, sorted(readers), to_rate, scans, study.pairs, study.audit and study.audit.others))
+        adaptive, others = study.reliability.adaptive, study.audit and study.audit.others
+        plan = repr((seed, sorted(readers), to_rate, scans, study.pairs, others, adaptive))
         digest = xxhash.xxh3_128_hexdigest(plan.encode())
         if not reworded and not redrawn and digest == log.fact("plan"):
             return
@@ -72,7 +78,10 @@ def prepare(study: Study, study_file: Path, log: RatingLog) -> None:
                 log.withdraw_turn(seat.reader)
             else:
                 seats.append(seat)
-        log.set_queues(deal(pairs, readers, study.pairs.readers_per_pair, seats, seed))
+        per_pair = study.pairs.readers_per_pair
+        spare = second_readings(len(pairs)) if per_pair == 1 else 0
+        log.set_queues({} if adaptive else deal(pairs, readers, per_pair, seats, seed, spare))
+        log.set_pairs(planned)
         log.set_fact("pairs", len(pairs))
         log.set_fact("plan", digest)
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import filelock
@@ -19,7 +20,16 @@ from petveil.errors import PetveilError
 from petveil.readers.rating.app import make_app
 from petveil.readers.rating.log import RatingLog
 from petveil.readers.rating.prepare import prepare
-from petveil.readers.rating.records import LINKS, LOG, PathLike, export, progress, ratings_folder, write_links
+from petveil.readers.rating.records import (
+    LINKS,
+    LOG,
+    PathLike,
+    counts,
+    export,
+    ratings_folder,
+    ratings_made,
+    write_links,
+)
 from petveil.readers.rating.study import read_study
 from petveil.storage.files import make_folder
 
@@ -65,12 +75,13 @@ def collect(
         )
         if left := [name for name in readers_before if name not in settings.readers]:
             _say(f"No longer in the study, so their links are off and their ratings kept: {', '.join(left)}")
-        _announce(folder, address, write_links(log))
+        _announce(folder, address, write_links(log), counts(log))
         if not certificate and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             _say("Warning: this server speaks plain HTTP to the network. Use --certificate, or a proxy with HTTPS.")
         _run(uvicorn.Server(config), listener, stop or threading.Event())
-    ratings, state = export(folder), progress(folder)
-    _say(f"Stopped with {state['rated']:,} of {state['total']:,} ratings made. To analyse them:")
+        state = counts(log)
+    ratings = export(folder)
+    _say(f"Stopped with {ratings_made(state)}. To analyse them:")
     _say(f"  petveil readers analyze {shlex.quote(str(ratings))} --scale {state['scale']} --out analysis")
     return ratings
 
@@ -151,9 +162,8 @@ def _check_certificate(certificate: PathLike | None, key: PathLike | None) -> No
             raise PetveilError(f"{certificate}: cannot load it with its key, both in PEM: {error}") from error
 
 
-def _announce(folder: Path, address: str, links: dict[str, str]) -> None:
-    state = progress(folder)
-    _say(f"{state['pairs']:,} pairs, {len(links):,} readers; {state['rated']:,} of {state['total']:,} ratings made.")
+def _announce(folder: Path, address: str, links: dict[str, str], state: dict[str, Any]) -> None:
+    _say(f"{state['pairs']:,} pairs, {len(links):,} readers; {ratings_made(state)}.")
     _say(f"Each reader's secret link is in {folder / LINKS}")
     # Anything but a terminal may be a log, which is no place for secrets.
     if sys.stderr.isatty() and len(links) <= MOST_LINKS_SHOWN:

@@ -4,6 +4,7 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,13 +14,13 @@ from petveil.errors import PetveilError
 from petveil.readers.tables import columns as layout
 from petveil.readers.tables.ratings import SUMMARY_ROW
 from petveil.settings import AnyCase, Section, read_toml
-from petveil.settings.readers import MOST_READERS
-from petveil.storage.tables import tidy_name
+from petveil.settings.readers import MOST_READERS, OVERALL, USUAL_RELIABILITY
+from petveil.storage.tables import NO_NAME, ROUNDED, tidy_name
 
-OVERALL = "overall"
 # Columns that the analysis would not read as an attribute. It is too late to learn that once the ratings are made.
 ROLES = (layout.READER, layout.IMAGE_A, layout.IMAGE_B, layout.RATING, layout.OVERALL, layout.ATTRIBUTE, *layout.ITEMS)
 RESERVED = "|".join((*ROLES, layout.NOT_RATINGS, *layout.BOOKKEEPING))
+MISREAD_NAMES = {SUMMARY_ROW: "a summary row", NO_NAME: "an empty cell", ROUNDED: "a rounded number"}
 MOST_IMAGES = 50_000
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00-\x1f]*$")]
@@ -89,6 +90,14 @@ class Pairs(Section):
     readers_per_pair: Count | None = None
 
 
+class Reliability(Section):
+    """The ICC(2,k) that the gold standard of one question is to reach."""
+
+    target: Annotated[Number, Field(gt=0, lt=1)] = USUAL_RELIABILITY
+    attribute: str = OVERALL
+    adaptive: bool = False
+
+
 class Audit(Section):
     folder: Name
     others: Index = 3
@@ -116,6 +125,7 @@ class Study(Section):
     images: tuple[Image, ...] = ()
     examples: tuple[Example, ...] = Field((), max_length=200)
     pairs: Pairs = Pairs()
+    reliability: Reliability = Reliability()
     audit: Audit | None = None
 
     @property
@@ -135,6 +145,12 @@ class Study(Section):
         _check_names("reader", self.readers)
         if (self.pairs.readers_per_pair or 0) > len(self.readers):
             raise ValueError(f"readers_per_pair is more than the {len(self.readers)} readers")
+        if self.reliability.attribute not in self.questions:
+            raise ValueError(f"reliability is of {self.reliability.attribute!r}, which is not an attribute")
+        if self.reliability.adaptive and self.pairs.readers_per_pair:
+            raise ValueError("reliability.adaptive and pairs.readers_per_pair each deal the pairs: give one of them")
+        if self.reliability.adaptive and len(self.readers) < 2:
+            raise ValueError("reliability.adaptive needs two or more readers")
         if sum(map(bool, (self.pairs.sample, self.pairs.only, self.audit))) > 1:
             raise ValueError("pairs.sample, pairs.only and audit each choose the pairs: give one of them")
         if self.audit and not all(image.guide_only for image in self.images):
@@ -171,15 +187,23 @@ def _expand(image: Image, folder: Path) -> list[Image]:
     if "*" in image.path:
         if image.id or image.mask:
             raise ValueError(f"{image.path} is a pattern, and an id or a mask belongs to one image")
-        # Path.glob would take absolute patterns for errors and hidden files for images.
-        paths = sorted(glob.glob(str(Path(image.path).expanduser()), root_dir=folder, recursive=True))  # noqa: PTH207
+        paths = _matches(str(Path(image.path).expanduser()), folder)
         if not paths:
             raise ValueError(f"no file matches {image.path}")
     return [image.model_copy(update={"path": path, "id": image.id or _default_id(path, image)}) for path in paths]
 
 
+def _matches(pattern: str, folder: Path) -> list[str]:
+    """A file's ending matches in either case. Brackets are part of a name, unless that finds nothing."""
+    stem, ending = re.split(r"((?:\.[A-Za-z]+)*)$", pattern, maxsplit=1)[:2]
+    any_case = re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", ending)
+    # Path.glob would take absolute patterns for errors and hidden files for images.
+    find = partial(glob.glob, root_dir=folder, recursive=True)
+    return sorted(find(stem.replace("[", "[[]") + any_case) or find(stem + any_case))
+
+
 def _default_id(path: str, image: Image) -> str:
-    file = Path(path.removesuffix(".gz"))
+    file = Path(re.sub(r"(?i)\.gz$", "", path))
     parts = [(file.parent / file.stem).as_posix(), image.plane, image.slice, image.frame, image.label]
     return ":".join(str(part) for part in parts if part is not None)
 
@@ -204,9 +228,12 @@ def _check_ids(study: Study) -> None:
 
 def _check_names(kind: str, names: Iterable[str]) -> None:
     """Each must stay itself when the analysis reads the export, which forgives how a name is typed."""
+    names = list(names)
+    for name in names:
+        for pattern, meaning in MISREAD_NAMES.items():
+            if pattern.fullmatch(name) or pattern.fullmatch(tidy_name(name)):
+                raise ValueError(f"the {kind} {name!r} would read as {meaning} in the ratings; give it another name")
     for name, count in Counter(tidy_name(name).casefold() for name in names).items():
-        if SUMMARY_ROW.fullmatch(name):
-            raise ValueError(f"the {kind} {name!r} would read as a summary row in the ratings; give it another name")
         if count > 1:
             raise ValueError(f"the {kind} {name!r} is given {count} times (letter case aside); each needs its own")
 

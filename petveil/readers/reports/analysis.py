@@ -15,7 +15,7 @@ MOST_PAIRS_WITH_INTERVALS = 6
 
 
 def analysis_page(ratings: Ratings, analysis: Analysis[Columns], summary: dict[str, Any]) -> str:
-    main = ratings.overall or ratings.attributes[0]
+    main = ratings.main
     labels = dict(list(ratings.labels.items())[:MOST_READERS_SHOWN])
     shown = {*labels.values(), MEAN_READER}
     pairs = [

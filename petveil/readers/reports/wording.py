@@ -9,6 +9,8 @@ from petveil.settings.readers import Planning
 def plan_wording(plan: Plan, settings: Planning) -> dict[str, Any]:
     return {
         "answer": _answer(plan, settings),
+        "pilot_answer": _pilot_answer(plan, settings),
+        "shared_answer": _shared_answer(plan, settings),
         "paper_answer": _paper_answer(plan, settings),
         "database_answer": plan.database and _database_answer(plan.database),
         "warnings": _warnings(plan),
@@ -43,6 +45,31 @@ def _answer(plan: Plan, settings: Planning) -> str:
     )
 
 
+def _pilot_answer(plan: Plan, settings: Planning) -> str | None:
+    """What to do about an interval with no upper end."""
+    if plan.needed.high is not None or plan.needed.low is None:
+        return None
+    if plan.larger_pilot is None:
+        return "No pilot that petveil can fit is likely to set an upper end. Lower the target, or raise --max-readers."
+    readers, pairs = plan.larger_pilot
+    return (
+        f"A pilot of {_readers(readers)} for each of {pairs:,} pairs, {readers * pairs:,} ratings in all, is likely to "
+        f"set an upper end, if the target is in reach. Grow this one to that size, and plan again with "
+        f"--pairs {plan.pairs}."
+    )
+
+
+def _shared_answer(plan: Plan, settings: Planning) -> str | None:
+    if not settings.shared:
+        return None
+    most = settings.max_readers
+    answer = _readers(plan.if_shared.readers) if plan.if_shared.readers else f"more than {_readers(most)}"
+    return (
+        f"If {100 * settings.shared:g}% of the noise variance is shared by all readers, which no pilot can show, the "
+        f"answer is {answer} ({_interval(plan.if_shared, most)})."
+    )
+
+
 def _paper_answer(plan: Plan, settings: Planning) -> str:
     if plan.paper is None:
         return "The paper's method gives no answer, as no two readers share enough items to have a kappa."
@@ -59,6 +86,8 @@ def _database_answer(database: Database) -> str:
     if database.per_pair.readers is None:
         return f"{size}; the target is missed even if all {_readers(database.pool)} rate every one."
     effort = database.effort(database.per_pair.readers)
+    if twice := int(effort["ratings"] or 0) - database.pairs * database.per_pair.readers:
+        size += f", of which {twice:,} get a second reader so that agreement can be measured"
     return (
         f"{size}; with each rated by {effort['per_pair']} of {_readers(database.pool)} "
         f"({_interval(database.per_pair, database.pool)}), that is {effort['ratings']:,} ratings and "
@@ -74,6 +103,8 @@ def _warnings(plan: Plan) -> list[str]:
         warnings.append("Two readers agree no better than chance. Did one use the scale backwards, or only one rating?")
     if not plan.chains_agree and plan.needed.high != 1:
         warnings.append("Independent fits of this pilot disagree, so the interval may be too narrow.")
-    if plan.needed.readers is not None and (plan.needed.high is None or plan.needed.high > 2 * plan.needed.readers):
+    if plan.needed.readers and plan.needed.high and plan.needed.high > 2 * plan.needed.readers:
         warnings.append("The pilot leaves the answer uncertain; more readers or more pairs in it would narrow it.")
+    if plan.needed.readers and not plan.needed.high:
+        warnings.append("The pilot sets no upper end to the answer.")
     return warnings

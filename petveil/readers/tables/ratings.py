@@ -103,8 +103,9 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
     _check_size(shape, source)
 
     scores, repeats = _first_ratings(values, (attribute, reader, item), shape)
-    if (~np.isnan(scores)).any(axis=0).sum(axis=0).max() < 2:
-        raise PetveilError(f"{source}: no item has ratings from two readers, so there is no agreement to measure")
+    seen = (~np.isnan(scores)).any(axis=0)
+    if seen.any(axis=1).sum() < 2:
+        raise PetveilError(f"{source}: all ratings are by one reader, so there is no agreement to measure")
     if layout.reader is None and repeats.sum() >= (~np.isnan(scores)).sum():
         raise PetveilError(f"{source}: items have several rows, but no column is named reader; {FORMS}")
 
@@ -113,9 +114,8 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
         notes.append(
             f"Where a reader rated an item again, the first rating counts; {repeats.sum():,} later ones do not."
         )
-    if gaps := int(np.isnan(scores).sum()):
-        notes.append(f"{gaps:,} of {scores.size:,} ratings are missing; each figure uses the ratings that there are.")
-    counts = (~np.isnan(scores)).any(axis=0).sum(axis=1)
+    notes += _describe_gaps(scores, seen)
+    counts = seen.sum(axis=1)
     if strays := int((counts * 10 <= np.median(counts)).sum()):
         notes.append(f"Readers with under a tenth of the usual ratings: {strays}. Is a name misspelt?")
     return Ratings(
@@ -132,6 +132,19 @@ def _parse(table: Table, settings: RatingTable, source: str) -> Ratings:
         ignored=[table.titles[column] or f"column {column + 1}" for column in layout.ignored],
         columns_are=layout.columns_are,
     )
+
+
+def _describe_gaps(scores: np.ndarray, seen: np.ndarray) -> list[str]:
+    """`seen` is (reader, item). A table cannot tell whether a reader was meant to see an item, so that is no gap."""
+    notes, panels = [], seen.sum(axis=0)
+    if panels.max() < 2:
+        notes.append("No item has ratings from two readers, so there is a gold standard but no measure of agreement.")
+    elif panels.min() < len(seen):
+        span = f"{panels.min()}" if panels.min() == panels.max() else f"{panels.min()} to {panels.max()}"
+        notes.append(f"Each item has {span} of the {len(seen)} readers; each figure uses the ratings that there are.")
+    if gaps := int((np.isnan(scores) & seen).sum()):
+        notes.append(f"Scores missing where the reader scored the item's other attributes: {gaps:,}.")
+    return notes
 
 
 def _first_ratings(

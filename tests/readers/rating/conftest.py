@@ -2,6 +2,7 @@ import base64
 import csv
 import io
 import json
+import shutil
 import threading
 import time
 from contextlib import contextmanager
@@ -10,9 +11,13 @@ import httpx
 import numpy as np
 import PIL.Image
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from petveil.readers.rating import records
 from petveil.readers.rating.serve import collect
+
+PATIENCE_MS = 120_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 class Bench:
@@ -121,3 +126,34 @@ def connect():
     yield open_link
     for reader in readers:
         reader.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser, request):
+    """A laptop, unless the test gives `page` other options."""
+    errors, options = [], getattr(request, "param", {"viewport": {"width": 1280, "height": 680}})
+    with browser.new_context(**options) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context.new_page()
+    assert not errors
+
+
+def begin(page, link):
+    page.goto(link)
+    expect(page.locator("#guide")).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(page.locator("#rating")).to_be_visible()
+
+
+def at_pair(page, number):
+    expect(page.locator("#count")).to_contain_text(f"Pair {number} of")

@@ -1,45 +1,11 @@
 import io
-import shutil
 
 import numpy as np
 import PIL.Image
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from petveil.readers.rating.example import write_example
-
-PATIENCE_MS = 120_000
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_context(viewport={"width": 1280, "height": 680}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("weberror", lambda error: errors.append(error.error))
-        yield context.new_page()
-    assert not errors
-
-
-def begin(page, link):
-    page.goto(link)
-    expect(page.locator("#guide")).to_be_visible()
-    page.keyboard.press("Enter")
-    expect(page.locator("#rating")).to_be_visible()
-
-
-def at_pair(page, number):
-    expect(page.locator("#count")).to_contain_text(f"Pair {number} of")
+from tests.readers.rating.conftest import at_pair, begin
 
 
 def on_screen(page, selector):

@@ -137,8 +137,8 @@ def test_a_log_of_another_format_is_left_alone(bench):
     bench.restart()
     log = records.ratings_folder(bench.file) / records.LOG
     with closing(sqlite3.connect(log)) as db:
-        db.execute("PRAGMA user_version = 2")
-    for content, cause in ((log.read_bytes(), "is in format 2"), (b"notes " * 99, "not a database")):
+        db.execute("PRAGMA user_version = 3")
+    for content, cause in ((log.read_bytes(), "is in format 3"), (b"notes " * 99, "not a database")):
         log.write_bytes(content)
         with pytest.raises(PetveilError, match=cause):
             bench.restart()

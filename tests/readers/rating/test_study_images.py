@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import nibabel
 import numpy as np
@@ -96,6 +97,14 @@ def test_a_crop_follows_the_region_and_stays_inside(tmp_path, draw):
         assert picture.region == pytest.approx(bright_box(picture))
 
 
+def test_a_slice_smaller_than_the_crop_keeps_the_scale(tmp_path, draw):
+    lopsided().to_filename(tmp_path / "ct.nii")
+    picture = draw("ct.nii", slice=30, region=(14, 21, 17, 26), crop_mm=60)
+    assert picture.pixels.shape == (60, 60)
+    assert picture.region == pytest.approx(bright_box(picture))
+    assert picture.region[2:] == pytest.approx((4 / 60, 6 / 60))
+
+
 def test_photos_are_turned_upright_and_lose_their_metadata(tmp_path, draw):
     photo = PIL.Image.new("RGB", (40, 16))
     photo.paste("white", (0, 0, 8, 16))
@@ -128,11 +137,13 @@ def test_transparent_pixels_stay_unseen_and_16_bits_are_windowed(tmp_path, draw)
     ("path", "settings", "cause"),
     [
         ("absent.png", {}, "No such file"),
-        ("text.png", {}, "not a NIfTI, PNG or JPEG"),
+        ("text.png", {}, "not a NIfTI, NRRD, MetaImage, MGH, PNG or JPEG"),
         ("text.nii.gz", {}, "not a NIfTI file"),
-        ("cut.nii.gz", {"slice": 1}, "ended before|Expected"),
+        ("cut.nii.gz", {"slice": 1}, "cut off before its last voxel"),
         ("checksum.nii.gz", {"slice": 30}, "CRC"),
         ("vast.nii", {"slice": 1}, "limit of 4 GiB"),
+        ("boastful.nii", {"slice": 1}, "cut off: its header promises"),
+        ("ct.nii.gz", {"slice": 30, "region": (2, 2, 17, 9), "crop_mm": 12}, "16 mm across, and crop_mm is 12"),
         ("ct.nii.gz", {}, "needs a slice from 0 to 39"),
         ("ct.nii.gz", {"slice": 40}, "needs a slice from 0 to 39"),
         ("ct.nii.gz", {"slice": 30, "window": None}, "needs a window"),
@@ -148,11 +159,14 @@ def test_a_bad_image_is_named_with_its_cause(tmp_path, draw, path, settings, cau
     lopsided((2, 2, 2)).to_filename(tmp_path / "coarse.nii")
     PIL.Image.new("L", (4, 4)).save(tmp_path / "a.png")
     good, vast = (tmp_path / "ct.nii.gz").read_bytes(), lopsided().header
-    vast.set_data_shape((9000, 9000, 9000))
+    vast.set_data_shape((1300, 1300, 1300))
     vast.set_data_offset(352)
     damaged = {"cut.nii.gz": good[:-30], "checksum.nii.gz": good[:-8] + b"oops" + good[-4:]}
     damaged |= {"text.png": b"hello", "text.nii.gz": b"hello", "vast.nii": vast.binaryblock + bytes(2000)}
+    damaged["boastful.nii"] = damaged["vast.nii"]
     for name, content in damaged.items():
         (tmp_path / name).write_bytes(content)
+    if path == "vast.nii":
+        os.truncate(tmp_path / path, 352 + 2 * 1300**3)  # whole, but sparse, so it takes no room
     with pytest.raises(PetveilError, match=rf"study\.toml: image 'one' \({path}\).*({cause})"):
         draw(path, **settings)

@@ -39,7 +39,11 @@ export async function drawGuideSection({ label, help, examples }, scale) {
   );
 }
 
-export function drawQuestion({ label }, scale, onScore) {
+export function drawHelp({ label, help }) {
+  return help ? element("p", {}, element("b", {}, `${label}: `), help) : element("p", {});
+}
+
+export function drawQuestion({ label }, scale, onScore, onChoose) {
   const points = element("div", { class: "points" });
   for (let score = scale.low; score <= scale.high; score += 1) {
     const point = element("button", { role: "radio", tabindex: -1, "data-score": score }, String(score));
@@ -47,5 +51,7 @@ export function drawQuestion({ label }, scale, onScore) {
     points.append(point);
   }
   const attributes = { class: "question", role: "radiogroup", "aria-label": label };
-  return element("div", attributes, element("b", {}, label), points);
+  const name = element("b", {}, label);
+  name.addEventListener("click", onChoose);
+  return element("div", attributes, name, points);
 }

@@ -1,7 +1,11 @@
 // The reader's session. The server decides which pair is due; this page only holds the scores not yet saved.
 
-import { drawGuideSection, drawPicture, drawQuestion } from "./draw.js";
+import { drawGuideSection, drawHelp, drawPicture, drawQuestion } from "./draw.js";
+import { screenChanged, screenShifted } from "./repeats.js";
 import { ask, Refusal } from "./server.js";
+
+const SLOW_SAVE_MS = 400;
+const WATCH_MS = 3000;
 
 const byId = (id) => document.getElementById(id);
 const say = (text) => (byId("notice").textContent = text);
@@ -10,6 +14,7 @@ let study, turn, view;
 let scores = [];
 let active = 0;
 let busy = false;
+let mayBeTen = false; // A 1 was just typed, on a scale that has 10.
 let viewedMs = 0;
 let viewedSince = null;
 
@@ -21,9 +26,10 @@ function updateClock() {
 
 function show(name) {
   view = name;
+  screenChanged();
   for (const main of document.querySelectorAll("main")) main.hidden = main.id !== name;
   byId(name).tabIndex = -1;
-  byId(name).focus(); // So that the arrow keys scroll the guide, and Enter presses no hidden button.
+  byId(name).focus({ preventScroll: true }); // So that the arrow keys scroll the guide, and Enter presses no hidden button.
   updateClock();
 }
 
@@ -34,37 +40,59 @@ async function exchange(work) {
   try {
     await work();
   } catch (error) {
-    if (error.status === 401) show("refused");
+    if (error.status === 401) refuse();
     else say("Something went wrong. Reload the page: all that you saved is kept.");
   } finally {
     document.body.classList.toggle("busy", (busy = false));
   }
 }
 
+function refuse() {
+  for (const id of ["pair", "guide-questions", "reader", "count", "notice"]) byId(id).replaceChildren();
+  byId("progress").hidden = true;
+  show("refused");
+}
+
 async function request(path, body) {
   const waiting = path === "ratings" ? "Not saved yet: keep this page open. " : "";
+  const slow = setTimeout(() => say(`${waiting}Waiting for the server…`), SLOW_SAVE_MS);
   try {
     return await ask(path, body, () => say(`${waiting}The server is not answering. Trying again…`));
   } finally {
+    clearTimeout(slow);
     say("");
   }
 }
 
 async function load() {
-  study = await request("study");
-  const { scale, questions } = study;
+  await describe(await request("study"));
+  await present(await request("turn"));
+}
+
+// Puts the study's words on the page. Scores already given stay with their questions.
+async function describe(next) {
+  const { scale, questions } = next;
+  const explained = questions.filter((question) => question.help || question.examples.length);
+  const sections = await Promise.all(explained.map((question) => drawGuideSection(question, scale)));
+  const given = new Map(study?.questions.map(({ name }, row) => [name, scores[row]]));
+  const chosen = study?.questions[active].name;
+  study = next;
+  scores = questions.map(({ name }) => given.get(name) ?? null);
   document.title = byId("title").textContent = study.title;
   byId("reader").textContent = study.reader;
   byId("guide-text").textContent = study.guide.trim();
   byId("guide-scale").textContent =
     `Scores run from ${scale.low} (${scale.low_label}) to ${scale.high} (${scale.high_label}).` +
-    (scale.high === 10 ? ` The key for 10 is ${scale.low === 0 ? "X" : "0"}.` : "");
+    (scale.high === 10 ? " Type 10 as 1 and 0, or as X. To follow a 1 with a 0, press ↓ between them." : "");
   byId("low-label").textContent = `${scale.low} ${scale.low_label}`;
   byId("high-label").textContent = `${scale.high_label} ${scale.high}`;
-  const explained = questions.filter((question) => question.help || question.examples.length);
-  byId("guide-questions").replaceChildren(...(await Promise.all(explained.map((q) => drawGuideSection(q, scale)))));
-  byId("questions").replaceChildren(...questions.map((q, row) => drawQuestion(q, scale, (score) => give(row, score))));
-  await present(await request("turn"));
+  byId("progress").hidden = study.open_ended;
+  byId("guide-questions").replaceChildren(...sections);
+  byId("questions").replaceChildren(
+    ...questions.map((question, row) => drawQuestion(question, scale, (score) => tap(row, score), () => mark(row))),
+  );
+  byId("help").replaceChildren(...questions.map(drawHelp));
+  mark(questions.findIndex(({ name }) => name === chosen));
 }
 
 async function present(next) {
@@ -73,9 +101,8 @@ async function present(next) {
   turn = next;
   byId("pair").replaceChildren(...pictures);
   byId("toggle-region").hidden = !turn.pictures.some((picture) => picture.region);
-  byId("count").textContent = turn.ticket
-    ? `Pair ${turn.rated + 1} of ${turn.total}`
-    : `${turn.rated} of ${turn.total} pairs rated`;
+  const total = study.open_ended ? "" : ` of ${turn.total}`;
+  byId("count").textContent = turn.ticket ? `Pair ${turn.rated + 1}${total}` : `${turn.rated}${total} pairs rated`;
   Object.assign(byId("progress"), { max: turn.total || 1, value: turn.rated });
   byId("start-label").textContent = turn.guided ? "Back to the pair" : "Start";
   scores = study.questions.map(() => null);
@@ -85,7 +112,9 @@ async function present(next) {
   activate(0);
 }
 
-function activate(row) {
+// Shows the scores, and this question as the current one. It moves nothing, so it is safe under a finger.
+function mark(row) {
+  mayBeTen = false;
   active = Math.min(Math.max(row, 0), scores.length - 1);
   [...byId("questions").children].forEach((question, index) => {
     question.classList.toggle("active", index === active);
@@ -93,21 +122,44 @@ function activate(row) {
       point.setAttribute("aria-checked", Number(point.dataset.score) === scores[index]);
     }
   });
-  byId("questions").children[active].scrollIntoView({ block: "nearest" });
-  byId("help").textContent = study.questions[active].help;
+  [...byId("help").children].forEach((help, index) => help.classList.toggle("active", index === active));
   byId("rating").classList.toggle("complete", !scores.includes(null));
 }
 
-function give(row, score, next = row + 1) {
-  if (busy || score < study.scale.low || score > study.scale.high) return;
+function activate(row) {
+  mark(row);
+  byId("questions").children[active].scrollIntoView({ block: "nearest" });
+}
+
+function tap(row, score) {
+  if (busy) return;
+  say("");
   scores[row] = score;
-  byId("rating").focus();
+  byId("rating").focus({ preventScroll: true });
+  mark(row + 1);
+}
+
+function give(score, next) {
+  const { low, high } = study.scale;
+  if (score < low || score > high) return say(`Scores run from ${low} to ${high}.`);
+  say("");
+  scores[active] = score;
   activate(next);
+}
+
+// Where the scale has 10, a 1 stays on its question until the next key shows whether it was the start of 10.
+function type(number) {
+  const { low, high } = study.scale;
+  if (number === 0 && (mayBeTen || (low > 0 && high === 10))) return give(10, active + 1);
+  if (mayBeTen) activate(active + 1);
+  if (number !== 1 || high < 10) return give(number, active + 1);
+  give(1, active);
+  mayBeTen = true;
 }
 
 function nudge(step) {
   const { low, high } = study.scale;
-  give(active, scores[active] === null ? Math.round((low + high) / 2) : scores[active] + step, active);
+  give(scores[active] === null ? Math.round((low + high) / 2) : scores[active] + step, active);
 }
 
 function erase() {
@@ -117,7 +169,11 @@ function erase() {
 }
 
 function save() {
-  if (scores.includes(null)) return activate(scores.indexOf(null));
+  if (scores.includes(null)) {
+    activate(scores.indexOf(null));
+    return say(`Not saved: “${study.questions[active].label}” has no score.`);
+  }
+  screenChanged();
   exchange(async () => {
     updateClock();
     const named = Object.fromEntries(study.questions.map(({ name }, row) => [name, scores[row]]));
@@ -132,6 +188,7 @@ function save() {
 }
 
 function leaveGuide() {
+  screenChanged();
   if (turn.guided) show("rating");
   else exchange(() => request("start", {}).then(load));
 }
@@ -146,13 +203,33 @@ async function catchUp() {
   if (busy || document.hidden || !["rating", "done"].includes(view)) return;
   const before = turn;
   const latest = await ask("turn", undefined, () => {}).catch(() => before);
-  if (turn === before && latest.ticket !== before.ticket) exchange(load);
+  if (turn === before && latest.ticket !== before.ticket) exchange(load).then(screenShifted);
 }
 
-function scoreOf(event) {
+// Learns that the study was reworded, or that this link is off. A pair is never swapped while it is being scored.
+async function watch() {
+  try {
+    if (!study || busy || document.hidden || view === "refused") return;
+    const { edition } = await ask("edition", undefined, () => {});
+    if (edition === study.edition) return;
+    const latest = await ask("study", undefined, () => {});
+    if (busy) return;
+    const form = ({ scale, questions }) => JSON.stringify([scale, questions.map(({ name }) => name).sort()]);
+    if (form(latest) === form(study)) await describe(latest);
+    else await exchange(load);
+    screenShifted();
+    if (view !== "done") say("The study’s wording has changed. Check the guide and your scores.");
+  } catch (error) {
+    if (error.status === 401) refuse();
+  } finally {
+    setTimeout(watch, WATCH_MS);
+  }
+}
+
+function numberOf(event) {
   // By position too, since some keyboards type the digits only with Shift.
   const digit = /^\d$/.test(event.key) ? event.key : event.code.match(/^Digit(\d)$/)?.[1];
-  if (event.key.toLowerCase() === "x" || (digit === "0" && study.scale.low > 0)) return 10;
+  if (event.key.toLowerCase() === "x") return 10;
   return digit === undefined ? null : Number(digit);
 }
 
@@ -173,8 +250,8 @@ const KEYS = {
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "Enter" && event.target.matches("button")) return;
-  const score = view === "rating" ? scoreOf(event) : null;
-  const action = score === null ? KEYS[view]?.[event.key.toLowerCase()] : () => give(active, score);
+  const number = view === "rating" ? numberOf(event) : null;
+  const action = number === null ? KEYS[view]?.[event.key.toLowerCase()] : () => type(number);
   if (!action) return;
   event.preventDefault();
   // A key held down must not score the questions after it.
@@ -184,7 +261,7 @@ document.addEventListener("keydown", (event) => {
 const BUTTONS = { start: leaveGuide, save, "toggle-region": toggleRegion, "open-guide": () => show("guide") };
 for (const [id, action] of Object.entries(BUTTONS)) {
   byId(id).addEventListener("click", () => {
-    byId(view).focus(); // Or the next Enter would press this button again.
+    byId(view).focus({ preventScroll: true }); // Or the next Enter would press this button again.
     if (!busy) action();
   });
 }
@@ -194,4 +271,4 @@ document.addEventListener("visibilitychange", catchUp);
 addEventListener("focus", catchUp);
 addEventListener("hashchange", () => location.reload());
 addEventListener("beforeunload", (event) => busy && view === "rating" && event.preventDefault());
-exchange(load);
+exchange(load).then(watch);
