@@ -110,8 +110,8 @@ def grow_pilots(world: World, pilots: int, random: np.random.Generator) -> None:
     truth, low, high, readers, pairs, growth = np.transpose(rows)
     print(
         f"{open_ended} of {pilots} had no upper end, and {len(rows)} got a size: a median {np.median(readers):g} "
-        f"readers of {np.median(pairs):g} pairs, {np.median(growth):.1f} times the ratings. Then {np.isfinite(high).sum()} had "
-        f"an upper end, a median {np.median(high / truth):.1f} times the truth, and "
+        f"readers of {np.median(pairs):g} pairs, {np.median(growth):.1f} times the ratings. "
+        f"Then {np.isfinite(high).sum()} had an upper end, a median {np.median(high / truth):.1f} times the truth, and "
         f"{((low <= truth) & (truth <= high)).sum()} held the truth.",
         flush=True,
     )

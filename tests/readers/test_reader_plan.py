@@ -165,16 +165,16 @@ def test_shared_errors_raise_the_answer_as_a_plain_simulation_does(random):
 
 
 def test_a_plan_with_no_upper_end_says_what_pilot_would_set_one(make_pilot, tmp_path):
-    plan = readers.plan(make_pilot(noise=[3.5] * 3), max_readers=8, out=tmp_path).attrs
+    plan = readers.plan(make_pilot(noise=[3] * 2, images=11), max_readers=12, pairs=171, out=tmp_path).attrs
     assert plan["high"] is None
     size = plan["larger_pilot"]
-    assert size["readers"] > 3
+    assert size["readers"] > 2
     assert (plan["if_shared"]["readers"] or np.inf) > plan["readers"]
     page = (tmp_path / "report.html").read_text()
     assert plan["pilot_answer"] in page
     assert plan["shared_answer"] in page
-    larger = make_pilot(noise=[3.5] * size["readers"], images=int((2 * size["pairs"]) ** 0.5) + 1)
-    assert readers.plan(larger, max_readers=8, pairs=171, shared=0).attrs["high"]
+    larger = make_pilot(noise=[3] * size["readers"], images=int((2 * size["pairs"]) ** 0.5) + 1)
+    assert readers.plan(larger, max_readers=12, pairs=171, shared=0).attrs["high"]
 
 
 def test_a_plan_of_one_reader_a_pair_keeps_some_overlap(make_pilot):

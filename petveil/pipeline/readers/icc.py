@@ -103,7 +103,7 @@ def intraclass(scores: np.ndarray, images: np.ndarray | None, level: float = LEV
             error * np.exp(np.array([1, -1]) * min(_noise_margin(residuals, reader, counts[item]) / error, 5)),
         )
         steps = [[scale.z(between / (between + end)) - scale.z(single) for end in ends] for ends in limits]
-        by_readers = np.hypot(*steps)
+        by_readers = np.linalg.norm(steps, axis=0)
     return Icc(single, margin, per_item, (by_readers[0], by_readers[1]))
 
 

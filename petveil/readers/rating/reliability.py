@@ -43,7 +43,7 @@ def deal_hand(log: RatingLog, reader: int, question: str, target: float) -> None
         (_, left, right), pair = _locate(sheet.pairs, log.awaited(), 3)
         held = np.bincount(pair, minlength=len(sheet.pairs))
         lean = sheet.lean + np.bincount(pair, np.sign(right - left), len(held))
-        random = np.random.default_rng([log.fact("seed"), reader, np.count_nonzero(~np.isnan(sheet.scores))])
+        random = np.random.default_rng([log.fact("seed"), reader, int(np.isfinite(sheet.scores).sum())])
         size = max(SMALLEST_HAND, len(held) // HANDS_PER_PASS)
         # Shuffled, so that a pair's place in the hand says nothing of how it was rated.
         hand = random.permutation(neediest(sheet.scores, held, reader, size, random))

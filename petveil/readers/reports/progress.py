@@ -1,18 +1,19 @@
 """A running study in sentences."""
 
-from math import floor
+from math import ceil, floor
 from typing import Any
 
 from petveil.pipeline.readers.stopping import LEVEL, Standing
 
 
 def standing_wording(standing: Standing, attribute: str, counts: dict[str, Any]) -> str:
-    if standing.value is None or standing.low is None:
+    if standing.value is None or standing.low is None or standing.high is None:
         return f"The reliability of the mean “{attribute}” is not known yet: {standing.reason}."
-    # Rounded down, so that a lower end just short of the target never reads as the target.
+    # Rounded outwards, so that a lower end just short of the target never reads as the target.
+    low, high = floor(standing.low * 100 + 1e-9) / 100, ceil(standing.high * 100 - 1e-9) / 100
     figure = (
         f"The mean “{attribute}” has a reliability of {standing.value:.2f} so far "
-        f"({LEVEL:.0%} interval: {floor(standing.low * 100 + 1e-9) / 100:.2f} to {standing.high:.2f})."
+        f"({LEVEL:.0%} interval: {low:.2f} to {high:.2f})."
     )
     return f"{figure} {_advice(standing, counts)}"
 
