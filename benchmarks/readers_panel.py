@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from petveil.pipeline.readers.panel import Measure, panel_figures
-from petveil.pipeline.readers.stopping import assess, neediest
+from petveil.pipeline.readers.reliability.panel import Measure, panel_figures
+from petveil.pipeline.readers.reliability.stopping import assess, neediest
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from statsmodels.stats.anova import anova_lm
 
 from benchmarks.readers_panel import DESIGNS, UNEVEN, coverage
 from petveil import readers
-from petveil.pipeline.readers.alpha import krippendorff_alpha
-from petveil.pipeline.readers.icc import intraclass
-from petveil.pipeline.readers.panel import panel_figures
+from petveil.pipeline.readers.reliability.alpha import krippendorff_alpha
+from petveil.pipeline.readers.reliability.icc import intraclass
+from petveil.pipeline.readers.reliability.panel import panel_figures
 
 SHROUT_AND_FLEISS = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
 KRIPPENDORFF = {"A": "123321412...", "B": "1233224125.3", "C": ".3332342251.", "D": "12332441251."}

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.readers_panel import World, stop_when_told
-from petveil.pipeline.readers.stopping import assess, neediest
+from petveil.pipeline.readers.reliability.stopping import assess, neediest
 
 
 def ratings(noise, readers=4):

@@ -7,9 +7,9 @@ import numpy as np
 from petveil.pipeline.readers.agreement import agreement
 from petveil.pipeline.readers.gold_standard import gold_standard, reader_offsets
 from petveil.pipeline.readers.mixture import fit_peaks
-from petveil.pipeline.readers.panel import panel
 from petveil.pipeline.readers.ratings import Columns, Ratings, histograms, stack
 from petveil.pipeline.readers.regression import regressions
+from petveil.pipeline.readers.reliability.panel import panel
 
 
 class Analysis[Table](NamedTuple):

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import track
 
 from petveil.errors import PetveilError
-from petveil.pipeline.readers.overlap import second_readings
+from petveil.pipeline.readers.reliability.overlap import second_readings
 from petveil.readers.rating.images import Painter, Picture
 from petveil.readers.rating.log import RatingLog, StoredPicture
 from petveil.readers.rating.pairs import Pair, deal, lineup_pairs, sample_pairs, unordered

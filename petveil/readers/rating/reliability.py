@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petveil.pipeline.readers.stopping import Standing, assess, neediest
+from petveil.pipeline.readers.reliability.stopping import Standing, assess, neediest
 from petveil.readers.rating.log import RatingLog
 
 # Each hand reads all the ratings, so hands grow with the study, which keeps the cost of a rating constant.

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.readers.panel import Measure
 from petveil.pipeline.readers.ratings import Ratings
+from petveil.pipeline.readers.reliability.panel import Measure
 
 NAMES = {
     Measure.ICC_SINGLE: "ICC(2,1)",

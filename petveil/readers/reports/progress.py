@@ -3,7 +3,7 @@
 from math import ceil, floor
 from typing import Any
 
-from petveil.pipeline.readers.stopping import LEVEL, Standing
+from petveil.pipeline.readers.reliability.stopping import LEVEL, Standing
 
 
 def standing_wording(standing: Standing, attribute: str, counts: dict[str, Any]) -> str:

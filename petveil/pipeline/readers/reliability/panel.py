@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petveil.pipeline.readers.alpha import krippendorff_alpha
-from petveil.pipeline.readers.icc import FisherScale, Icc, UndefinedError, intraclass, of_mean
 from petveil.pipeline.readers.ratings import Columns, Ratings
+from petveil.pipeline.readers.reliability.alpha import krippendorff_alpha
+from petveil.pipeline.readers.reliability.icc import FisherScale, Icc, UndefinedError, intraclass, of_mean
 
 
 class Measure(StrEnum):

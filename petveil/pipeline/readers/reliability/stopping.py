@@ -7,9 +7,9 @@ from math import ceil
 import numpy as np
 
 from petveil.pipeline.readers.gold_standard import mean_rating
-from petveil.pipeline.readers.icc import FisherScale, Icc, UndefinedError, intraclass, of_mean
-from petveil.pipeline.readers.overlap import FEWEST_SHARED
-from petveil.pipeline.readers.panel import Measure, icc_figures
+from petveil.pipeline.readers.reliability.icc import FisherScale, Icc, UndefinedError, intraclass, of_mean
+from petveil.pipeline.readers.reliability.overlap import FEWEST_SHARED
+from petveil.pipeline.readers.reliability.panel import Measure, icc_figures
 from petveil.settings.readers import MOST_READERS
 
 LEVEL = 0.9

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from petveil.pipeline.readers.icc import UndefinedError, centred
 from petveil.pipeline.readers.jackknife import estimate_with_margin
+from petveil.pipeline.readers.reliability.icc import UndefinedError, centred
 
 
 def krippendorff_alpha(scores: np.ndarray, images: np.ndarray | None, *, ordinal: bool) -> tuple[float, float]:
