@@ -15,8 +15,8 @@ from petveil.terms import Extent
 #: Each fixed size, after the least fitted size that gets it. Nearly all adults get 1, which so says nothing of theirs.
 EGG_SIZES = ((0, 0.62), (0.67, 0.72), (0.77, 0.84), (0.88, 1.0), (1.13, 1.14))
 SHELL_SIZES = ((0, 0.68), (0.7, 0.8), (0.82, 1.0), (1.09, 1.1))
-#: What an adult's temporal muscle adds to the scalp and bone over the brain. A small child has next to none.
-TEMPLE_MM = 8
+#: What an adult's temporal muscle adds to the scalp and bone over the brain, even if wasted. A child has next to none.
+TEMPLE_MM = 4
 
 
 def _skin(skin: Skin, pose: np.ndarray) -> Region:
