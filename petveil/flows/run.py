@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from petveil.errors import PetveilError, ScanError
+from petveil.flows.runtime.indexing import Indexer
 from petveil.flows.runtime.progress import progress
 from petveil.flows.runtime.tracker import Tracker
 from petveil.flows.runtime.tracking import is_watched, tracking
@@ -20,11 +21,12 @@ from petveil.settings import Settings
 from petveil.stages.attempt import LazyFunction
 from petveil.stages.audit.models import store_models
 from petveil.stages.audit.plan import plan_key, stored_result
-from petveil.stages.release.earlier import absent_scans
+from petveil.stages.release.earlier import absent_scans, with_the_folders_format
 from petveil.stages.release.withdrawn import without_withdrawn
 from petveil.storage.cohort.guessed_manifest import write_guessed_manifest
-from petveil.storage.cohort.scans import Cohort, ScanFile, find_cohort
+from petveil.storage.cohort.scans import Cohort, ScanFile, find_cohort, with_dicom_names
 from petveil.storage.files import Location, StopError, is_inside, output_errors, sweep_drafts
+from petveil.storage.formats.recognition import FileError
 from petveil.storage.listing import look_up
 from petveil.storage.models import load_models
 from petveil.storage.release.folder import OutputFolder
@@ -41,6 +43,8 @@ from petveil.terms import Verdict
 
 #: Patients shown as running at one time. With one only, a slow patient would hide the progress of all the rest.
 WATCHED_AT_ONCE = 8
+#: An export that gained a file this recently is listed again after its audit, to see whether it is still growing.
+RECENT_SECONDS = 600
 CHANGED_SINCE = "; it has changed since, and will be read once it has settled (settle_seconds)"
 
 
@@ -64,6 +68,7 @@ class Run:
     register: Register
     absent: list[Registered]
     is_defacing: bool
+    list_again: Callable[[], Cohort]
     started: float = field(default_factory=time.monotonic)
     tiles_computed: int = 0
 
@@ -82,15 +87,19 @@ class Run:
         unreleased = sum(scan.id not in self.register.scans for scan in scans) if self.is_defacing else 0
         new = max(known.count(None), unreleased)
         self.workers.most = None if self.settings.wants_objectives else new or len(scans)
+        arrived = _arrivals(scans)
         for scan, result in zip(scans, known, strict=True):
+            is_settling = time.time() - arrived[scan.id] < self.settings.settle_seconds
             if result:
                 started.append(result)
-            elif scan.unreadable:
-                started.append(self._failed(scan, scan.unreadable, scan.unreadable))
+            elif scan.unreadable and not (scan.series and self.settings.settle_seconds and is_settling):
+                started.append(
+                    self._failed(scan, scan.series.fault if scan.series else scan.unreadable, scan.unreadable)
+                )
             elif chosen is not None and scan.patient not in chosen:
                 note = failures.get(scan.id, {"reason": NOT_CHOSEN})
                 started.append(ScanResult.unassessed(scan, note["reason"], note.get("public_reason")))
-            elif self.settings.settle_seconds and time.time() - scan.modified < self.settings.settle_seconds:
+            elif self.settings.settle_seconds and is_settling:
                 started.append(ScanResult.unassessed(scan, STILL_ARRIVING))
             else:
                 job = LazyFunction("petveil.stages.audit.scan:audit_scan")
@@ -128,6 +137,8 @@ class Run:
             if isinstance(begun, Future) or begun.has_failed:
                 busy.add(scan.patient)
         results = self.by_patient("Auditing", waits, busy, trouble=lambda r: r.public_reason if r.has_failed else None)
+        if growing := self._growing_studies():
+            results = [_waiting(r, ledger) if r.scan.series and r.scan.study in growing else r for r in results]
         ledger.note_waiting(
             {r.scan.id: r.reason for r in results if r.verdict == Verdict.UNASSESSED and not r.has_failed}
         )
@@ -186,12 +197,23 @@ class Run:
 
     def _failed(self, scan: ScanFile, reason: str, public_reason: str) -> ScanResult:
         """A library's or a server's words may have brought the file's path into a reason."""
+        if scan.series:  # its errors keep the file's name apart from their cause
+            return ScanResult.unassessed(scan, reason, public_reason)
         paths = "|".join(map(re.escape, scan.parts))
         return ScanResult.unassessed(scan, reason, re.sub(rf"\S*(?:{paths})", "the file", public_reason))
 
     def _has_changed(self, scan: ScanFile) -> bool:
         """Since the cohort was listed, as happens to a file that is still being copied in."""
         return any(entry.modified > scan.modified for entry in look_up(self.cohort.root, scan.parts).values())
+
+    def _growing_studies(self) -> set[str]:
+        """A series that is still arriving in whole files looks like a shorter scan, until more of them come."""
+        if not any(scan.series and time.time() - scan.modified < RECENT_SECONDS for scan in self.cohort.scans):
+            return set()
+        before, now = (
+            {(s.study, s.id, s.stamp) for s in c.scans if s.series} for c in (self.cohort, self.list_again())
+        )
+        return {study for study, _, _ in before ^ now} - {""}
 
     def _named(self, patient: str, choice: Choice) -> bool:
         return patient in choice.patients or self.store.alias(patient) in choice.patients
@@ -207,8 +229,19 @@ class Run:
         return failed | {patient for patient in patients if self._named(patient, choice)}
 
 
+def _arrivals(scans: Sequence[ScanFile]) -> dict[str, float]:
+    """When each scan last changed, by id. A DICOM study arrives series by series, so it settles as a whole."""
+    studies = {scan.study: scan.modified for scan in sorted(scans, key=lambda scan: scan.modified) if scan.series}
+    return {scan.id: studies[scan.study] if scan.series else scan.modified for scan in scans}
+
+
+def _waiting(result: ScanResult, ledger: Ledger) -> ScanResult:
+    ledger.clear_failure(result.scan.id)
+    return ScanResult.unassessed(result.scan, STILL_ARRIVING)
+
+
 def public_cause(error: ScanError) -> str:
-    return error.public_cause if isinstance(error, JobError) else str(error)
+    return error.public_cause if isinstance(error, JobError | FileError) else str(error)
 
 
 def futures_in(started: Sequence[Any]) -> list[Future[Any]]:
@@ -229,7 +262,9 @@ def open_run(
         raise PetveilError(f"{out}: the output folder cannot be the cohort itself")
     models = load_models(settings.models)  # the one step that may use the network, so it comes before any scan
     with output_errors(out):
-        source = _find_or_refuse(command, where, out)
+        indexer = Indexer(out, settings.compute)
+        find = partial(find_cohort, where, exclude=out, index=indexer)
+        source = _find_or_refuse(command, find, out)
         with exclusive(out):
             store = open_store(out)
             ledger = Ledger(store)
@@ -239,9 +274,17 @@ def open_run(
             ledger.begin(command)
             try:
                 register = current_register(OutputFolder(out, store))
+                named = {scan["path"]: scan["patient"] for scan in ledger.scans()}
+                source = with_dicom_names(
+                    source, named | {e.scan.path: e.scan.patient for e in register.scans.values()}
+                )
+                if command == "deface":
+                    settings = with_the_folders_format(settings, out, register)
                 if check:
                     check(store, register, source)
                 cohort = without_withdrawn(store, source)
+                present = {scan.id for scan in cohort.scans}
+                indexer.save({s.series.facts.patient_id for s in source.scans if s.series and s.id not in present})
                 if register.scans and not (out / REGISTER).exists():
                     write_register(out, store, register)
                 store_models(store, models)
@@ -253,13 +296,14 @@ def open_run(
                     for scan in cohort.scans
                 )
                 absent = absent_scans(store, register, source)
-                released = {e.scan.id for e in absent} | (register.scans.keys() & {scan.id for scan in cohort.scans})
+                released = {e.scan.id for e in absent} | (register.scans.keys() & present)
                 drop_scans(store, keep={scan.id for scan in cohort.scans if not scan.unreadable} | released)
                 (store.root / "failures").keep_only(scan.id for scan in cohort.scans)
                 with tracking() as tracker, Workers(settings.compute, store=store) as workers:
                     tracker.on_start = partial(_take_over, ledger, tracker, last)
+                    is_defacing, again = command == "deface", partial(_find_or_stop, find)
                     yield Run(
-                        cohort, out, store, settings, workers, tracker, register, absent, command == "deface", started
+                        cohort, out, store, settings, workers, tracker, register, absent, is_defacing, again, started
                     )
                 if workers.had_faults:
                     sweep_drafts(out, FOLDERS)
@@ -270,18 +314,25 @@ def open_run(
             ledger.end()
 
 
-def _find_or_refuse(command: str, where: Location, out: Location) -> Cohort:
+def _find_or_stop(find: Callable[[], Cohort]) -> Cohort:
+    try:
+        return find()
+    except PetveilError as error:
+        raise StopError(str(error), "the cohort cannot be read; `petveil status` gives the cause") from None
+
+
+def _find_or_refuse(command: str, find: Callable[[], Cohort], out: Location) -> Cohort:
     """The cause names paths, so a run that nobody is sitting at leaves it for `petveil status`."""
     try:
-        return find_cohort(where, exclude=out)
-    except PetveilError as error:
+        return _find_or_stop(find)
+    except StopError as error:
         with suppress(Exception):
             if is_watched() or (out / "store.zarr").exists():
                 with exclusive(out):
                     ledger = Ledger(open_store(out))
                     ledger.begin(command)
                     ledger.end(str(error))
-        raise StopError(str(error), "the cohort cannot be read; `petveil status` gives the cause") from None
+        raise
 
 
 def _take_over(ledger: Ledger, tracker: Tracker, last: dict[str, Any], flow_run: str) -> None:

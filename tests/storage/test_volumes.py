@@ -17,7 +17,7 @@ from petveil.errors import ScanError
 from petveil.pipeline.grid import Grid, Lattice, Pool, transform
 from petveil.stages.audit.scan import ingest
 from petveil.storage.digests import content_digest
-from petveil.storage.formats import streams
+from petveil.storage.formats import open_image, streams
 from petveil.storage.store.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.store.groups import DamagedResultError, Group
 from petveil.storage.store.volume import Volume
@@ -28,7 +28,7 @@ AFFINE = np.diag([2.0, 2.0, 3.0, 1.0])
 
 def into_store(folder, *parts):
     group = Group(folder / "store" / "volume")
-    return Volume.of(group, ingest(group, parts, {})[0])
+    return Volume.of(group, ingest(group, open_image(parts), {})[0])
 
 
 @given(

@@ -1,6 +1,7 @@
 """Audit one image file: store it, find its head, render it and place landmarks, redoing only what is not stored."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -20,10 +21,10 @@ from petveil.stages.audit.mask_names import marks_lesions
 from petveil.stages.audit.models import landmarker
 from petveil.stages.audit.picture import store_landmarks, store_picture
 from petveil.stages.audit.plan import HEAD_VERSION, VOLUME_VERSION, per_scan_denoisers, plan_key
+from petveil.storage.cohort.content import locations_of, open_scan, scan_digest
 from petveil.storage.cohort.scans import ScanFile, beside
-from petveil.storage.digests import content_digest
 from petveil.storage.files import Location
-from petveil.storage.formats import open_image
+from petveil.storage.formats.base import Image
 from petveil.storage.release.companions.sidecars import hidden_keys
 from petveil.storage.store.groups import Group, Receipt, Store, key_of
 from petveil.storage.store.heads import HeadFacts
@@ -45,7 +46,7 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     group.withdraw()
     stored, preview = _store_volume(group, cohort, scan)
     volume = Volume.of(group / "volume", stored)
-    claimed = scan.claimed or (Modality.LABEL if marks_lesions(scan) else None)
+    claimed = scan.claimed or (Modality.LABEL if marks_lesions(scan, volume.layout.labels) else None)
     head = _store_head(store, group / "head", stored.key, volume, claimed, preview)
     receipts = {"volume": stored, "head": head}
     if head.facts["pose"]:
@@ -90,14 +91,14 @@ def depths_of(
 
 def ingest(
     group: Group,
-    parts: tuple[Location, ...],
+    opened: AbstractContextManager[Image],
     facts: dict[str, Any],
     *,
     also: Callable[[int, int, np.ndarray], None] | None = None,
     is_temporary: bool = False,
 ) -> tuple[Receipt, Preview]:
     """Read a scan's files once, into the store. `also` is shown each slab's frame, first slice and real values."""
-    with open_image(parts) as stream:
+    with opened as stream:
         volume = Volume(group, stream.layout)
         preview = Preview(stream.layout.lattice, stream.layout.frames)
 
@@ -111,26 +112,27 @@ def ingest(
 
         files = volume.write(previewed(), is_temporary=is_temporary)
     facts = facts | {"digest": stream.digest, "hidden": stream.hidden}
+    if not is_temporary and (notes := stream.notes()):
+        facts["notes"] = notes
     return volume.seal(key_of(VOLUME_VERSION, stream.digest), files, facts), preview
 
 
 def _store_volume(group: Group, cohort: Location, scan: ScanFile) -> tuple[Receipt, Preview | None]:
     """The preview is None if the stored volume still stands."""
-    parts = tuple(beside(cohort, part) for part in scan.parts)
     try:
         if receipt := (group / "volume").receipt():
             if receipt.facts["stamp"] == scan.stamp and receipt.key == key_of(VOLUME_VERSION, receipt.facts["digest"]):
                 return receipt, None
-            if receipt.key == key_of(VOLUME_VERSION, content_digest(parts)):
+            if receipt.key == key_of(VOLUME_VERSION, scan_digest(cohort, scan)):
                 volume = Volume.of(group / "volume", receipt)
                 return volume.seal(receipt.key, receipt.files, receipt.facts | {"stamp": scan.stamp}), None
             group.remove()
-        return ingest(group / "volume", parts, {"stamp": scan.stamp})
+        return ingest(group / "volume", open_scan(cohort, scan), {"stamp": scan.stamp})
     except ScanError:
         group.remove()
         raise
     except (PermissionError, FileNotFoundError, IsADirectoryError) as error:
-        if error.filename not in map(str, parts):
+        if error.filename not in map(str, locations_of(cohort, scan)):
             raise
         raise ScanError(f"it cannot be opened: {error.strerror}") from None
 
@@ -172,7 +174,10 @@ def _judged(scan: ScanFile, receipts: dict[str, Receipt], hidden: list[str], set
         notes.append("an arm or another object lies over the face")
     if scan.claimed and scan.claimed != head.modality:
         flags.append("misnamed")
-        notes.append(f"its name says {scan.claimed}, but its voxels say {head.modality}")
+        notes.append(
+            f"its {'header' if scan.series else 'name'} says {scan.claimed}, but its voxels say {head.modality}"
+        )
+    notes += receipts["volume"].facts.get("notes", [])
     if hidden:
         notes.append(f"it may hold identifying text in: {', '.join(hidden)}")
     return ScanResult(

@@ -11,12 +11,14 @@ from petveil.settings import Settings
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.measure import Measurements
 from petveil.stages.deface.original import Original
-from petveil.stages.deface.plan import StudyPlan, Treatment
-from petveil.stages.deface.second_audit import Fill, audit_again
-from petveil.stages.deface.writing import SourceFiles
+from petveil.stages.deface.plan import Placement, StudyPlan, Treatment
+from petveil.stages.deface.second_audit import audit_again
+from petveil.stages.deface.writing import Fill, NotAsWrittenError, Staged, StagedFile
 from petveil.storage.files import Location
 from petveil.storage.release.folder import OutputFolder, Release
 from petveil.terms import Modality, Outcome, Verdict
+
+SCAN_WITHHELD = "the scan that it belongs to was withheld or not assessed, so it is not known where the face is"
 
 
 @dataclass(frozen=True)
@@ -27,33 +29,56 @@ class FileWriter:
     original: Original
     settings: Settings
 
-    def write(self, staged: tuple[Location, ...], plan: StudyPlan) -> Release:
-        """Unless the outcome is `withheld`, `staged` now holds a file that has passed its own proof."""
-        result = self.original.result
-        treatment = plan.treatments[result.scan.id]
+    def write(self, folder: Location, plan: StudyPlan) -> Release:
+        """Stage it in `folder`. Unless it is withheld, it has passed its own proof, and now waits for the cohort's."""
+        result, treatment = self.original.result, self._treatment(plan)
         if treatment.refusal:
             return Release.withheld(result, treatment.refusal)
-        inputs = self._source.unchanged_sha256()
-        release = self._defaced(staged, treatment, plan) if treatment.placements else self._copied(staged)
-        return release if release.outcome == Outcome.WITHHELD else replace(release, inputs=inputs)
+        staged = self._staged(folder)
+        try:
+            release = self._defaced(staged, treatment, plan) if treatment.placements else self._copied(staged)
+        except NotAsWrittenError as error:
+            return Release.withheld(result, str(error))
+        if release.outcome == Outcome.WITHHELD:
+            return release
+        release = replace(release, path=staged.path, files=staged.finish(release.extent), inputs=staged.inputs)
+        self.output.wait(staged.files, release)
+        return release
 
-    @property
-    def _source(self) -> SourceFiles:
-        return SourceFiles(self.cohort, self.original)
+    def _staged(self, folder: Location) -> Staged:
+        scan = self.original.result.scan
+        if not scan.series:
+            return StagedFile(self.cohort, self.original, folder, self.job.paths[scan.id])
+        from petveil.stages.deface.dicom_writing import staged_series
 
-    def _copied(self, staged: tuple[Location, ...]) -> Release:
+        return staged_series(self.cohort, self.original, folder, self.job.paths[scan.id], self.job.identities[scan.id])
+
+    def _treatment(self, plan: StudyPlan) -> Treatment:
+        """Contours that cover no voxel, and a dose without an edge, can still draw the face of their scan."""
+        own, series = plan.treatments[self.original.result.scan.id], self.original.result.scan.series
+        if own.refusal or not (series and series.reference):
+            return own
+        scans = {one.scan.series.id: one.scan.id for one in self.job.results if one.scan.series}
+        scan = plan.treatments.get(scans.get(series.reference.id, ""))
+        if scan is None or scan.refusal:
+            return Treatment(refusal=SCAN_WITHHELD)
+        if own.placements or not scan.placements:
+            return own
+        return Treatment([Placement(self.original, scan.placements[0].region)], has_no_skin=True)
+
+    def _copied(self, staged: Staged) -> Release:
         """The same voxels get the same verdict, so the second audit only has to show that they are the same."""
-        self._source.copy(staged)
+        staged.copy()
         result = self.original.result
         if result.verdict == Verdict.DEFACED:
-            self._source.write_mask(self.output.masks / self.job.masks[result.scan.id], [])
+            staged.write_mask(self.output.masks / self.job.masks[result.scan.id], [])
             reason = "it was defaced before, and its voxels are unchanged"
             return Release(
                 result, Outcome.DEFACED, reason, verdict_after=result.verdict, extent=self.original.head.defaced
             )
         return Release(result, Outcome.NO_HEAD, "its voxels are unchanged", verdict_after=Verdict.NO_HEAD)
 
-    def _defaced(self, staged: tuple[Location, ...], treatment: Treatment, plan: StudyPlan) -> Release:
+    def _defaced(self, staged: Staged, treatment: Treatment, plan: StudyPlan) -> Release:
         original, layout = self.original, self.original.volume.layout
         lesions = [lesion.on(layout.lattice) for lesion in plan.lesions]
         marked, fills = union(layout.lattice, lesions), []
@@ -63,31 +88,19 @@ class FileWriter:
             kept = union(layout.lattice, [marked, moved]).between(one.region.box(layout.lattice)[0])
             patch = Patch(one.region, layout.lattice, kept)
             fills.append(Fill(one.part, patch, _fill_levels(one.part, patch)))
-        fill_of = {frame: fill for fill in fills for frame in fill.part.frames}
         measurements = Measurements(treatment.placements, plan.lesions, lesions)
-        changed = of_tissue = 0
-
-        def replaced(frame: int, start: int, stored: np.ndarray) -> np.ndarray:
-            nonlocal changed, of_tissue
-            measurements.add_before(frame, start, real := layout.real(stored))
-            new = fill_of[frame].patch.apply(start, stored, fill_of[frame].palettes[frame])
-            if new is not stored:
-                was = real[(new != stored) & (new == new)]  # a NaN that stays is no change
-                changed += len(was)
-                of_tissue += int(np.count_nonzero(was > fill_of[frame].levels[frame].skin))
-            return new
-
-        self._source.write(staged, replaced)
-        if not changed and not original.result.has_head:
+        fill_of = {frame: fill for fill in fills for frame in fill.part.frames}
+        changes = staged.deface(fill_of, measurements, has_no_skin=treatment.has_no_skin)
+        if not changes.is_any and not original.result.has_head:
             return self._copied(staged)
         group = self.output.store.root / "defaced" / original.result.scan.id
-        release = audit_again(group, staged, fills, measurements, self.settings, has_no_skin=treatment.has_no_skin)
+        has_no_skin = treatment.has_no_skin or staged.is_outline
+        release = audit_again(group, staged, fills, measurements, self.settings, has_no_skin=has_no_skin)
         if release.outcome != Outcome.WITHHELD:
             mask = self.output.masks / self.job.masks[original.result.scan.id]
-            self._source.write_mask(mask, [fill.patch for fill in fills])
-        ml = layout.lattice.voxel_ml / layout.frames
-        tissue_ml = None if original.is_mask or release.outcome == Outcome.WITHHELD else round(of_tissue * ml, 1)
-        return replace(release, voxels_changed=changed, ml_changed=changed * ml, tissue_ml=tissue_ml)
+            staged.write_mask(mask, [fill.patch for fill in fills])
+        tissue_ml = None if original.is_mask or release.outcome == Outcome.WITHHELD else round(changes.tissue_ml, 1)
+        return replace(release, voxels_changed=changes.voxels, ml_changed=changes.ml, tissue_ml=tissue_ml)
 
 
 def _fill_levels(part: Original, patch: Patch) -> dict[int, Levels]:
@@ -101,8 +114,9 @@ def _fill_levels(part: Original, patch: Patch) -> dict[int, Levels]:
     for frame, start, stored in (
         part.volume.slabs(box, part.frames) if modality != Modality.CT or layout.frames > 1 else ()
     ):
+        real = layout.real(stored, (frame, box[0].start + start))
         for values, voxels in zip(found[frame], places, strict=True):
-            sampled = layout.real(stored.ravel()[voxels.within(start, len(stored))[1]])
+            sampled = real.ravel()[voxels.within(start, len(stored))[1]]
             values.append(sampled[np.isfinite(sampled)])
     return {
         frame: fill_levels(modality, np.concatenate(air), np.concatenate(tissue), part.levels)

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from petveil.settings import Settings
 from petveil.stages.audit.mask_names import marks_lesions
 from petveil.storage.cohort.scans import Cohort
+from petveil.storage.formats.dicom.release.identity import Identity
 from petveil.storage.formats.file_kinds import split_ending
 from petveil.storage.release.earlier_names import Earlier
 from petveil.storage.release.folder import Release
-from petveil.storage.release.pseudonyms import released_paths
+from petveil.storage.release.pseudonyms import identities, released_paths
 from petveil.storage.store.groups import key_of
 from petveil.storage.store.results import ScanResult
 from petveil.terms import Outcome, Verdict
@@ -26,6 +27,7 @@ class StudyJob:
 
     Other files may mark its lesions too. `nearby` are its own unassessed files, and masks in no study with a scan, of
     this patient or below this study's folder. `other_studies` are the files of the patient's that have masks and scans.
+    `identities` give each DICOM series its new UIDs and dates.
     """
 
     patient: str
@@ -35,13 +37,15 @@ class StudyJob:
     masks: dict[str, str]
     nearby: list[ScanResult]
     other_studies: list[list[ScanResult]]
+    identities: dict[str, Identity] = field(default_factory=dict, kw_only=True)
 
 
 def plan_jobs(
     cohort: Cohort, results: Sequence[ScanResult], key: bytes | None, earlier: Earlier, settings: Settings
 ) -> tuple[list[StudyJob], list[Release]]:
     """The studies to work on, and the files that are withheld without trying."""
-    paths = released_paths(cohort, key, earlier)
+    paths = released_paths(cohort, key, earlier, settings.defacing.format == "nifti")
+    keyed = identities(cohort, key, earlier)
     masks = {scan_id: mask_name(path) for scan_id, path in released_paths(cohort, None).items()}
     studies = defaultdict(list)
     for result in results:
@@ -68,9 +72,11 @@ def plan_jobs(
         inputs = list(map(_as_input, (*usable, *nearby, *(result for study in others for result in study))))
         # A file of an nnU-Net case that cannot be read holds back the rest, but only while it is there.
         broken = [result.scan.id for result in files if result.scan.is_of_case and result.verdict == Verdict.UNASSESSED]
-        job_key = key_of(DEFACE_VERSION, settings.defacing.extent, [paths[i] for i in ids], inputs, broken)
+        recipe = DEFACE_VERSION, settings.defacing.extent, settings.defacing.format
+        job_key = key_of(*recipe, [paths[i] for i in ids], inputs, broken)
         own_paths, own_masks = {i: paths[i] for i in ids}, {i: masks[i] for i in ids}
-        jobs.append(StudyJob(patient, job_key, usable, own_paths, own_masks, nearby, others))
+        own_identities = {i: keyed[i] for i in ids if i in keyed}
+        jobs.append(StudyJob(patient, job_key, usable, own_paths, own_masks, nearby, others, identities=own_identities))
     return jobs, [
         Release.withheld(result, f"not assessed: {result.reason}", f"not assessed: {result.public_reason}")
         for result in results

@@ -12,7 +12,7 @@ from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.faces.template import CENTRE, head_rays
 from petveil.pipeline.grid import Box, Lattice, transform
-from petveil.stages.audit.mask_names import Meaning, marks_lesions, meaning_of
+from petveil.stages.audit.mask_names import Meaning, marks_lesions, meaning_of, meaning_of_label
 from petveil.storage.cohort.scans import ScanFile
 from petveil.storage.store.volume import Volume
 
@@ -49,17 +49,11 @@ class _Survey:
 def judge_labels(scan: ScanFile, mask: Volume, readings: Sequence[Lattice], regions: Sequence[Region]) -> Judgement:
     """`readings` are the places where the mask's voxels may lie. What is kept is kept under each."""
     surveys = [_survey(mask, lattice, region) for lattice, region in product(readings, regions)]
-    labels = {label for survey in surveys for label in survey.shares}
-    is_only_label = len({label for label in labels if label[1] != SOFT_EDGE}) <= 1
-    anatomy = {
-        label
-        for survey in surveys
-        for label, share in survey.shares.items()
-        if share >= SHARE_OF_THE_HEAD[meaning_of(scan, label[1], is_only_label=is_only_label)]
-    }
+    anatomy = _anatomy(scan, mask, surveys)
     judgement = Judgement(anatomy_in=[survey.lattice for survey in surveys if survey.in_region & anatomy])
     # Lesions that are named as such are measured wherever they lie.
-    everywhere = _marked(mask, readings[0], None, anatomy, wanted=False) if marks_lesions(scan) else None
+    has_lesions = marks_lesions(scan, mask.layout.labels)
+    everywhere = _marked(mask, readings[0], None, anatomy, wanted=False) if has_lesions else None
     for lattice in readings:
         own = [survey for survey in surveys if survey.lattice is lattice and survey.in_region - anatomy]
         found = everywhere
@@ -70,6 +64,25 @@ def judge_labels(scan: ScanFile, mask: Volume, readings: Sequence[Lattice], regi
         if found is not None and (own or lattice is readings[0]):
             judgement.lesions += Voxels(lattice, found).pieces()
     return judgement
+
+
+def anatomy_of(scan: ScanFile, mask: Volume, region: Region) -> set[Label]:
+    """As `judge_labels` finds them, and also the organs that cover no voxel near the head, as an open contour does."""
+    named = (label for label in mask.layout.labels if meaning_of_label(label) is Meaning.ORGAN)
+    surveyed = _anatomy(scan, mask, [_survey(mask, mask.layout.lattice, region)])
+    return surveyed | {(label.frame, label.value) for label in named}
+
+
+def _anatomy(scan: ScanFile, mask: Volume, surveys: Sequence[_Survey]) -> set[Label]:
+    labels = {label for survey in surveys for label in survey.shares}
+    is_only_label = len({label for label in labels if label[1] != SOFT_EDGE}) <= 1
+    named: dict[Label, Meaning] = {(label.frame, label.value): meaning_of_label(label) for label in mask.layout.labels}
+    return {
+        label
+        for survey in surveys
+        for label, share in survey.shares.items()
+        if share >= SHARE_OF_THE_HEAD[named.get(label) or meaning_of(scan, label[1], is_only_label=is_only_label)]
+    }
 
 
 def _survey(mask: Volume, lattice: Lattice, region: Region) -> _Survey:
@@ -115,10 +128,10 @@ def _marked(
 def _label_slabs(mask: Volume, box: Box) -> Iterator[tuple[int, int, np.ndarray]]:
     layout = mask.layout
     for frame, start, stored in mask.slabs(box) if all(part.start < part.stop for part in box) else ():
-        if stored.dtype.kind == "u" and (layout.slope, layout.intercept) == (1, 0):
+        if stored.dtype.kind == "u" and (layout.slope, layout.intercept) == (1, 0) and layout.slice_scaling is None:
             yield frame, start, stored
         else:
-            values = layout.real(stored)
+            values = layout.real(stored, (frame, box[0].start + start))
             yield frame, start, np.where(values > FAINTEST_MARK, np.where(values % 1 == 0, values, SOFT_EDGE), 0)
 
 

@@ -1,6 +1,7 @@
 """What defacing did to the brain's mean, each lesion's uptake and attenuation, from the files before and after."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,28 @@ import numpy as np
 from petveil.pipeline.defacing.braincase import brain_points
 from petveil.pipeline.defacing.changes import slices_through_the_face, thickness_change
 from petveil.pipeline.defacing.voxels import Gauge, Voxels, union, uptake
+from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.surface import DETAIL_MM
 from petveil.pipeline.grid import Grid, Pool, transform
 from petveil.stages.deface.plan import Placement
 from petveil.terms import Modality
+
+
+@dataclass
+class Changes:
+    """What was replaced. Contours can change where no voxel does, and then only `is_any` says so."""
+
+    voxels: int = 0
+    ml: float = 0
+    tissue_ml: float = 0
+    is_any: bool = False
+
+    def add(self, was: np.ndarray, levels: Levels, voxel_ml: float) -> None:
+        """`was` has the earlier values of the voxels that changed."""
+        self.voxels += len(was)
+        self.ml += len(was) * voxel_ml
+        self.tissue_ml += int(np.count_nonzero(was > levels.skin)) * voxel_ml
+        self.is_any |= len(was) > 0
 
 
 class Measurements:
@@ -37,6 +56,15 @@ class Measurements:
         self._pool(self._pools[0], frame, start, values)
         for gauge in self._before:
             gauge.add(frame, start, values)
+
+    def add_all_before(self) -> None:
+        """From the store, of which only the slices that matter are read."""
+        volume, (_, rows, columns) = self._file.volume, self._file.lattice.shape
+        gauged = (voxels.indices for _, voxels in self._gauged if len(voxels.indices))
+        ends = [int(index) // (rows * columns) for indices in gauged for index in indices[[0, -1]]]
+        first, stop = min([self._box[0].start, *ends]), max([self._box[0].stop, *(end + 1 for end in ends)])
+        for frame, start, stored in volume.slabs((slice(first, stop), slice(0, rows), slice(0, columns))):
+            self.add_before(frame, first + start, volume.layout.real(stored, (frame, first + start)))
 
     def add_after(self, frame: int, start: int, values: np.ndarray) -> None:
         self._pool(self._pools[1], frame, start, values)

@@ -1,19 +1,16 @@
 """Audit a defaced file as it was written, and decide whether it may be released."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.changes import deepest_change, floor_depths
 from petveil.pipeline.defacing.checks import Surfaces, faults_in
-from petveil.pipeline.defacing.fill import Patch, palette
-from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.faces.examination import overview_of, silhouettes
-from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.remaining import remaining_face
+from petveil.pipeline.faces.remaining import SAME_HEAD_MM, remaining_face
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.source import Preview
 from petveil.pipeline.faces.surface import HEAD_BOX
@@ -24,8 +21,7 @@ from petveil.stages.audit.hidden_faces import frame_with_a_face
 from petveil.stages.audit.picture import store_landmarks, store_picture
 from petveil.stages.audit.scan import depths_of, ingest
 from petveil.stages.deface.measure import Measurements
-from petveil.stages.deface.original import Original
-from petveil.storage.files import Location
+from petveil.stages.deface.writing import Fill, Staged
 from petveil.storage.release.folder import Release
 from petveil.storage.store.groups import Group, Receipt, key_of
 from petveil.storage.store.variables import FLOOR_DEPTHS, HEAD_DEPTHS, SILHOUETTES, SLICES
@@ -44,32 +40,9 @@ FLOOR = "floor"
 STILL_A_FACE = "the second audit still recognises a face"
 
 
-@dataclass(frozen=True)
-class Fill:
-    """What was written into some frames of a file. `levels` has the values of air and tissue for each of them."""
-
-    part: Original
-    patch: Patch
-    levels: dict[int, Levels]
-
-    @cached_property
-    def palettes(self) -> dict[int, np.ndarray]:
-        layout, is_label = self.part.volume.layout, self.part.is_mask
-        return {
-            frame: palette(levels, layout.dtype, layout.slope, layout.intercept, is_label=is_label)
-            for frame, levels in self.levels.items()
-        }
-
-    @property
-    def mean_levels(self) -> Levels:
-        """At which the new skin lies exactly on the replacement. A mask's skin is that of all its labels."""
-        means = np.mean([(levels.air, levels.tissue) for levels in self.levels.values()], 0).tolist()
-        return Levels(*means) if means[1] > means[0] and not self.part.is_mask else self.part.levels
-
-
 def audit_again(
     group: Group,
-    staged: tuple[Location, ...],
+    staged: Staged,
     fills: Sequence[Fill],
     measurements: Measurements,
     settings: Settings,
@@ -78,17 +51,17 @@ def audit_again(
 ) -> Release:
     """What stays in `group` is of the first fill, or of the one that failed."""
     result = fills[0].part.result
-    stored, preview = ingest(group / "volume", staged, {}, also=measurements.add_after, is_temporary=True)
+    stored, preview = ingest(group / "volume", staged.open(), {}, also=measurements.add_after, is_temporary=True)
     volume = Volume.of(group / "volume", stored)
     for fill in reversed(fills):
         own_preview = preview if len(fills) == 1 else volume.source(fill.part.frames).preview()
-        written = _Written(volume, fill, own_preview, has_no_skin)
+        written = _Written(staged, volume, fill, own_preview, has_no_skin)
         receipts = written.store(group, stored.key, measurements.slices(), settings)
         confidence = receipts["landmarks-none"].facts["confidence"]
         if fault := next(written.faults(has_landmarks=bool(confidence)), None):
             break
     (group / "volume").remove()
-    if not fault and not measurements.is_unchanged():
+    if not fault and not staged.is_outline and not measurements.is_unchanged():
         fault = "its brain or a lesion would have changed"
     if not fault and stored.facts["hidden"]:
         fault = "its header still holds text"
@@ -129,7 +102,8 @@ class _Written:
     They are measured at the original's pose, since a fit that fails on the new face proves nothing.
     """
 
-    def __init__(self, volume: Volume, fill: Fill, preview: Preview, has_no_skin: bool) -> None:
+    def __init__(self, staged: Staged, volume: Volume, fill: Fill, preview: Preview, has_no_skin: bool) -> None:
+        self._staged = staged
         self._volume, self._fill, self._glance, self._has_no_skin = volume, fill, preview, has_no_skin
         part, self._region = fill.part, fill.patch.region
         self._source, self._modality = volume.source(part.frames), part.result.modality
@@ -168,7 +142,7 @@ class _Written:
         voxel_mm = part.lattice.spacing.max()
         if not self._has_no_skin:
             yield from faults_in(Surfaces.measure(self._before, self._after, self._region, patch.kept.points, voxel_mm))
-        if not self._is_filled():
+        if not self._staged.holds(self._volume, self._fill):
             yield "its region does not hold the fixed shape"
         if has_landmarks:
             yield f"{STILL_A_FACE}, by landmarks"
@@ -178,24 +152,18 @@ class _Written:
         except ScanError as error:
             yield f"the second audit could not clear it: {error}"
 
-    def _is_filled(self) -> bool:
-        patch = self._fill.patch
-        box = self._region.box(patch.lattice)
-        for frame, start, stored in self._volume.slabs(box, self._fill.part.frames):
-            painted = patch.painted(box[0].start + start, len(stored))[1]
-            if not np.array_equal(stored[painted != KEEP], self._fill.palettes[frame][painted[painted != KEEP]]):
-                return False
-        return True
-
     def _shows_a_face(self) -> bool:
         """Anywhere, at any turn, in the mean of its frames or in one of them."""
         part, modality, region = self._fill.part, self._modality, self._region
+        is_sure = part.head.is_beyond_doubt
 
         def is_cleared(pose: np.ndarray) -> bool:
             """What is left of a skull can look like a brow, or like a child's head, where no face can be."""
+            # A bare outline's nape can pass for a brow, upside down; but this head's one face is known.
+            if self._staged.is_outline and is_sure and region.mm_from_head_at(pose) < SAME_HEAD_MM:
+                return True
             return region.covers_face_at(pose) or (self._has_no_skin and region.encloses_head_at(pose))
 
-        is_sure = part.head.is_beyond_doubt
         search = partial(remaining_face, known=region.pose, is_sure=is_sure, is_cleared=is_cleared)
         if search(self._source, self._glance, modality, part.levels):
             return True

@@ -12,14 +12,10 @@ from petveil.stages.deface.original import Original
 from petveil.stages.deface.plan import StudyPlan, plan_study
 from petveil.stages.deface.second_audit import FLOOR
 from petveil.stages.deface.stored_release import stored_release
-from petveil.stages.deface.writing import SourceFiles
 from petveil.storage.digests import sha256_of
 from petveil.storage.files import Location
-from petveil.storage.formats import own_files
-from petveil.storage.page_cache import evict
 from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.store.groups import remove_folder
-from petveil.terms import Outcome
 
 
 def deface_study(
@@ -53,18 +49,10 @@ def _is_in_place(output: OutputFolder, release: Release) -> bool:
 
 def _treat(writer: FileWriter, plan: StudyPlan) -> Release:
     output, scan = writer.output, writer.original.result.scan
-    path = writer.job.paths[scan.id]
     (output.store.root / "defaced" / scan.id).remove()
     folder = output.staging / secrets.token_hex(8)
-    paths = SourceFiles(writer.cohort, writer.original).released_as(path)
-    staged = {one: folder / one.rpartition("/")[2] for one in paths}
     try:
-        release = writer.write(tuple(staged.values()), plan)
-        if release.outcome != Outcome.WITHHELD:
-            release = replace(release, path=path, files={p: sha256_of(staged[p]) for p in own_files(paths, path)})
-            for one in release.files:
-                evict(staged[one])
-            output.wait(staged, release)
+        release = writer.write(folder, plan)
     finally:
         remove_folder(folder)
     return replace(release, frames=plan.frames, computed=True)

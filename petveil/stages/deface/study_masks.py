@@ -33,7 +33,7 @@ def judge_masks(
     judged, scans = {}, [file.lattice for file in placed if not file.is_mask]
     for result in (*filter(is_mask, job.results), *job.nearby):
         if mask := _stored_mask(store, result):
-            readings = list(_readings(mask.layout.lattice, scans))
+            readings = list(_readings(mask.layout.lattice, [] if result.scan.series else scans))
             judged[result.scan.id] = judge_labels(result.scan, mask, readings, regions)
         elif is_mask(result):
             raise UnreadMaskError

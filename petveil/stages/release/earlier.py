@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from petveil.errors import ScanError
 from petveil.settings import Defacing, Settings
 from petveil.stages.audit.plan import stored_result
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.release.withdrawn import some_of, withdrawn_among
-from petveil.storage.cohort.scans import Cohort, ScanFile, beside
-from petveil.storage.digests import sha256_of
+from petveil.storage.cohort.content import sha256_by_file
+from petveil.storage.cohort.scans import Cohort, ScanFile
 from petveil.storage.files import Location, StopError
-from petveil.storage.formats import own_files
+from petveil.storage.formats import NIFTI, format_of
+from petveil.storage.release import manifest
 from petveil.storage.release.companions.credits import check_description, is_description
 from petveil.storage.release.folder import Release
 from petveil.storage.release.key import check_key
@@ -21,6 +23,7 @@ from petveil.terms import Verdict
 
 LACKS_SCANS = "the source lacks scans that were released earlier; set defacing.add to keep them, or defacing.prune"
 SAME_PATHS = "the source has other scans at the paths of some released earlier; `petveil status` gives the cause"
+DICOM_NEEDS_A_KEY = "DICOM is released under pseudonyms, keyed UIDs and moved dates; leave out --keep-names"
 MASK_ELSEWHERE = (
     "its study's mask was released from another batch, so its lesions could not be kept; give them together"
 )
@@ -31,6 +34,8 @@ def check_rerun(
 ) -> None:
     """Stop a run that would rename, delete or overwrite what the folder has released."""
     out, entries = store.root.location.parent, register.scans.values()
+    if not key_file and any(scan.series and not scan.unreadable for scan in cohort.scans):
+        raise StopError(DICOM_NEEDS_A_KEY)
     check_key(out, key_file, register.key, ((e.scan.patient, e.scan.path, e.path) for e in entries))
     for path in filter(is_description, register.shared_companions()):
         check_description(out / "cohort" / path)
@@ -146,11 +151,23 @@ def _is_another_scan(root: Location, scan: ScanFile, entry: Registered) -> bool:
     if scan.unreadable or scan.stamp == entry.scan.stamp:
         return False
     try:
-        return {
-            path: sha256_of(beside(root, path)) for path in own_files(scan.parts, scan.path)
-        } != entry.release.inputs
-    except PermissionError, FileNotFoundError:  # the audit gives the cause, and the release stays
+        found = sha256_by_file(root, scan)
+    except PermissionError, FileNotFoundError, ScanError:  # the audit gives the cause, and the release stays
         return False
+    # A series is the same whatever its files are called, and also once more of its slices have arrived.
+    return not {*entry.release.inputs.values()} <= {*found.values()} if scan.series else found != entry.release.inputs
+
+
+def with_the_folders_format(settings: Settings, out: Location, register: Register) -> Settings:
+    """Unless the user names another, a folder goes on in its format. An interrupted run leaves no manifest to tell."""
+    if not register.scans or "format" in settings.defacing.model_fields_set:
+        return settings
+    if (out / manifest.NAME).exists():
+        is_nifti = manifest.read_manifest(out)["settings"].get("defacing", {}).get("format") == "nifti"
+    else:
+        is_nifti = any(format_of(e.path) == NIFTI != format_of(e.scan.path) for e in register.scans.values())
+    defacing = settings.defacing.model_copy(update={"format": "nifti"})
+    return settings.model_copy(update={"defacing": defacing}) if is_nifti else settings
 
 
 def with_the_folders_extent(settings: Settings, register: Register) -> Settings:

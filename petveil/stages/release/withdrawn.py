@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from petveil.storage.cohort.scans import Cohort, ScanFile, beside, without_patients
-from petveil.storage.digests import content_digest
+from petveil.errors import ScanError
+from petveil.storage.cohort.content import scan_digest
+from petveil.storage.cohort.scans import SERIES_PATH, Cohort, ScanFile, without_patients
 from petveil.storage.files import Location, StopError
 from petveil.storage.release.register import Register
 from petveil.storage.release.withdrawals import read_withdrawals, write_withdrawals
@@ -29,6 +30,7 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     # A stray document is nobody's, so it takes no other file with it.
     cohort = replace(cohort, scans=[s for s in cohort.scans if s.patient or store.alias(s.path) not in whose])
     patient_of = {store.alias(scan.path): scan.patient for scan in cohort.scans if scan.patient}
+    patient_of |= {store.alias(scan.dicom_patient): scan.patient for scan in cohort.scans if scan.dicom_patient}
     by_path = {patient: whose[file] for file, patient in patient_of.items() if file in whose}
     by_name = {patient: alias for patient in {*patient_of.values()} if (alias := store.alias(patient)) in forgotten}
     listed = {scan["path"] for scan in ledger.scans()}
@@ -95,7 +97,8 @@ def marks_of_content(store: Store, register: Register, own: Collection[str], oth
     shared = {facts(scan_id, "volume").get("digest") for scan_id in others} if scans else set()
     shared |= {entry.digest for scan_id, entry in register.scans.items() if scan_id not in own}
     telling = [scan for scan in scans if scan and scan["digest"] not in shared]
-    return {
+    paths = [*(entry.scan.path for entry in released), *(s["path"] for s in Ledger(store).scans() if s["id"] in own)]
+    return {store.alias(found[1]) for found in map(SERIES_PATH.fullmatch, paths) if found} | {
         mark for scan in telling for mark in (_size_mark(store, scan["stamp"]), _content_mark(store, scan["digest"]))
     }
 
@@ -104,9 +107,9 @@ def _known_by_content(store: Store, root: Location, new: Iterable[ScanFile], who
     """The patients who hold every marked scan of one who withdrew, with that one's id. Only some is an error."""
     held: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for scan in new:
-        if _size_mark(store, scan.stamp) in whose:
-            with suppress(OSError):  # the audit gives the cause
-                mark = _content_mark(store, content_digest(tuple(beside(root, part) for part in scan.parts)))
+        if _size_mark(store, scan.stamp) in whose and not (scan.series and scan.unreadable):
+            with suppress(OSError, ScanError):  # the audit gives the cause
+                mark = _content_mark(store, scan_digest(root, scan))
                 if mark in whose:
                     held[scan.patient, whose[mark]][mark] = scan.path
     counts = Counter(alias for mark, alias in whose.items() if mark.startswith(CONTENT))

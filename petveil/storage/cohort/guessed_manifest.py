@@ -19,7 +19,8 @@ RECEIPT_FORMAT = 1
 def write_guessed_manifest(cohort: Cohort, out: Location) -> None:
     """Write `out / NAME`, for its owner alone, unless that file holds the user's edits."""
     if not _is_edited(out):
-        rows = ((scan.path, scan.patient, scan.study, scan.claimed, str(cohort.root)) for scan in cohort.scans)
+        files = (scan for scan in cohort.scans if not scan.series)
+        rows = ((scan.path, scan.patient, scan.study, scan.claimed, str(cohort.root)) for scan in files)
         _write(out, (map(spreadsheet_cell, row) for row in rows if row[1]))
 
 

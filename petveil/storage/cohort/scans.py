@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from petveil.errors import PetveilError, ScanError
 from petveil.storage.cohort import cohort_table
@@ -18,12 +19,23 @@ from petveil.storage.cohort.layouts.grouping import DCM2NIIX
 from petveil.storage.cohort.words import claim_of, read_name
 from petveil.storage.files import Location
 from petveil.storage.formats import FORMATS, file_kinds, format_of
-from petveil.storage.formats.file_kinds import DICOM, split_ending, stem_of
+from petveil.storage.formats.file_kinds import split_ending, stem_of
 from petveil.storage.formats.recognition import Found
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry, is_folder, list_files, look_up
 from petveil.storage.tables import NoHeaderError
 from petveil.terms import Modality
 
+if TYPE_CHECKING:
+    from petveil.storage.cohort.export import Contents, Placed
+    from petveil.storage.formats.dicom.index import Indexed
+    from petveil.storage.formats.dicom.series import Series
+
+#: Reads the headers of the files that may be DICOM.
+type Index = Callable[[Location, Mapping[str, Entry]], Mapping[str, Indexed]]
+
+DICOM = "DICOM"
+#: A series' path. Its first folder is the PatientID, and a code that tells two hospitals' patients apart.
+SERIES_PATH = re.compile(r"([\w-]+-[0-9a-f]{12})/study-[0-9a-f]{12}/[\w-]+-[0-9a-f]{12}")
 LARGEST_JSON = 32 << 20
 MISSING = Entry("", 0, "the manifest names it, but there is no such file")
 
@@ -38,6 +50,7 @@ class ScanFile:
     is an nnU-Net channel or label, and of no use without the rest of its study. `structures` are the names
     that dataset.json gives to a mask's labels, by their values.
     `patient` is empty for a stray file, such as a PDF, that is nobody's.
+    A DICOM `series` has a path that is made from its tags, and its files as its `parts`.
     """
 
     id: str
@@ -52,13 +65,27 @@ class ScanFile:
     sidecar: str | None
     is_of_case: bool = False
     structures: tuple[str, ...] = ()
+    series: Series | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def dicom_patient(self) -> str:
+        """What tells a series' patient from all others, in every batch. Empty for any other file."""
+        return self.path.partition("/")[0] if self.series and self.series.facts.series else ""
+
+    @property
+    def dicom_files(self) -> str:
+        if not self.series:
+            return ""
+        first, count = min(record.name for record in self.series.records), len(self.series.records)
+        return f"{first} and {count - 1:,} more" if count > 1 else first
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """`layout` is AutoPET, BIDS, nnU-Net, manifest, folder or file. `others` are the files that hold no image.
+    """`layout` is DICOM, AutoPET, BIDS, nnU-Net, manifest, folder or file. `others` are the files that hold no image.
 
     Grouping is `guessed` if, for some scan, neither a standard layout nor a manifest says whose it is.
+    `left_out` says what each of the `others` is, where it is a DICOM object such as a localizer or a report.
     """
 
     root: Location
@@ -66,6 +93,7 @@ class Cohort:
     scans: list[ScanFile]
     others: list[str]
     guessed: bool = False
+    left_out: dict[str, str] = field(default_factory=dict)
 
     @property
     def patients(self) -> set[str]:
@@ -76,10 +104,10 @@ def id_of(path: str) -> str:
     return hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def find_cohort(where: Location, *, exclude: Location | None = None) -> Cohort:
+def find_cohort(where: Location, *, exclude: Location | None = None, index: Index | None = None) -> Cohort:
     """The cohort in a folder, a manifest or one file. Nothing under `exclude` is listed."""
     try:
-        return _find(where, exclude)
+        return _find(where, exclude, index or _index_here)
     except PetveilError:
         raise
     except Exception as error:
@@ -89,13 +117,14 @@ def find_cohort(where: Location, *, exclude: Location | None = None) -> Cohort:
         raise PetveilError(f"{where}: cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
-def _find(where: Location, exclude: Location | None) -> Cohort:
+def _find(where: Location, exclude: Location | None, index: Index) -> Cohort:
     try:
         folder = is_folder(where)
     except FileNotFoundError:
         raise PetveilError(f"{where}: there is no such file or folder") from None
-    if folder:
-        root, layout, entries = where, None, list_files(where, exclude=exclude)
+    if folder or where.name.upper() == "DICOMDIR":
+        root = where if folder else where.parent
+        layout, entries = None, list_files(root, exclude=exclude)
         listed = _own_manifest(root, entries)
     elif where.suffix.lower() in (*file_kinds.TABLES, ".txt"):
         root, listed = cohort_table.read_cohort_table(where)
@@ -105,20 +134,49 @@ def _find(where: Location, exclude: Location | None) -> Cohort:
     entries |= _with_relatives(root, [path for path in listed if path not in entries])
 
     images, others = _sort_files(root, entries)
+    export = _export(root, images, entries, index)
+    if export:
+        images = {path: image for path, image in images.items() if path not in export.files} | export.unreadable
+    series = [_series_file(placed, entries) for placed in export.series] if export else []
+    left_out = export.left_out if export else {}
     faults = {path: entries[path].fault for path in images if path in entries and entries[path].fault}
-    if all(image.unreadable == file_kinds.UNKNOWN or path in faults for path, image in images.items()):
+    if not series and all(image.unreadable == file_kinds.UNKNOWN or path in faults for path, image in images.items()):
+        if left_out:
+            raise PetveilError(f"{where}: its DICOM files hold no CT, PET, MR or NM volume ({min(left_out.values())})")
         found = f"none of the {len(listed)} files that it names is there" if listed else "it holds no image file"
         found += f" that can be opened ({': '.join(map(str, min(faults.items())))})" if faults and not listed else ""
         raise PetveilError(f"{where}: {found}; if the scans lie on a mounted drive, check that it is mounted")
-    for path in listed.keys() - {part for image in images.values() for part in image.parts}:
+    for path in (
+        listed.keys()
+        - {part for image in images.values() for part in image.parts}
+        - (export.files if export else set())
+    ):
         images[path] = Found((path,), file_kinds.UNKNOWN if path in entries else MISSING.fault)
 
     places = _place(root, images, listed)
     layouts = Counter(place.layout for path, place in places.items() if not images[path].unreadable)
+    if count := sum(bool(scan.dicom_patient) for scan in series):
+        layouts[DICOM], layout = count, None if layout == "file" else layout
     layout = layout or ("manifest" if listed else max(sorted(layouts), key=layouts.__getitem__, default="folder"))
     others = sorted(set(others) - images.keys())
     guessed = layout != "file" and any(place.guessed and not images[path].unreadable for path, place in places.items())
-    return Cohort(root, layout, _scan_files(root, images, places, entries, others), others, guessed)
+    files = _scan_files(root, images, places, entries, others)
+    scans = sorted({scan.path: scan for scan in (*files, *series)}.values(), key=lambda scan: scan.path)
+    return with_dicom_names(Cohort(root, layout, scans, sorted([*others, *left_out]), guessed, left_out), {})
+
+
+def with_dicom_names(cohort: Cohort, earlier: Mapping[str, str]) -> Cohort:
+    """A patient is called by their PatientID, unless another has it too. `earlier` names, by path, stay as they are."""
+    ids = {
+        scan.dicom_patient: scan.series.facts.patient_id for scan in cohort.scans if scan.series and scan.dicom_patient
+    }
+    if not ids:
+        return cohort
+    names = {found[1]: name for path, name in earlier.items() if (found := SERIES_PATH.fullmatch(path))}
+    counts = Counter([*names.values(), *(own for patient, own in ids.items() if patient not in names)])
+    names = {patient: own if own and counts[own] == 1 else patient for patient, own in ids.items()} | names
+    scans = [replace(scan, patient=names[scan.dicom_patient]) if scan.dicom_patient else scan for scan in cohort.scans]
+    return replace(cohort, scans=scans)
 
 
 def parts_of(file: Location) -> tuple[str, ...]:
@@ -181,37 +239,55 @@ def _with_relatives(root: Location, paths: list[str]) -> dict[str, Entry]:
 def _sort_files(root: Location, entries: dict[str, Entry]) -> tuple[dict[str, Found], list[str]]:
     images = {path: found for one in FORMATS for path, found in one.recognise(root, entries).items()}
     taken = {part for found in images.values() for part in found.parts}
-    others, nameless = [], defaultdict(list)
+    others = []
     for path, entry in entries.items():
         if path in taken:
             continue
-        folder, _, name = path.rpartition("/")
+        name = path.rpartition("/")[2]
         ending = split_ending(name)[1].lower()
         if file_kinds.holds_no_image(name):
             others.append(path)
-        elif entry.fault or (cause := file_kinds.why_unreadable(ending)):
-            images[path] = Found((path,), entry.fault or cause)
-        elif ending in DICOM or not ending:
-            nameless[folder].append(path)
         else:
-            images[path] = Found((path,), file_kinds.UNKNOWN)
-    for folder, paths in nameless.items():
-        images |= _series(root, folder, sorted(paths))
+            images[path] = Found((path,), entry.fault or file_kinds.why_unreadable(ending) or file_kinds.UNKNOWN)
     return images, others
 
 
-def _series(root: Location, folder: str, paths: list[str]) -> dict[str, Found]:
-    """A folder's DICOM files are one row. Files without an ending are judged by the first, middle and last."""
-    bare = [path for path in paths if not split_ending(path)[1]]
-    probes = {bare[0], bare[len(bare) // 2], bare[-1]} if bare else set()
-    is_dicom = {path: file_kinds.starts_like_dicom(root / path) for path in probes}
-    unknown = {path for path in bare if not is_dicom.get(path, any(is_dicom.values()))}
-    images = {path: Found((path,), file_kinds.UNKNOWN) for path in unknown}
-    if slices := tuple(path for path in paths if path not in unknown):
-        what = "a DICOM file" if len(slices) == 1 else f"a folder of {len(slices):,} DICOM files"
-        path = slices[0] if len(slices) == 1 else folder or "."
-        images[path] = Found((path,), f"it is {what}; {file_kinds.CONVERT_DICOM}")
-    return images
+def _export(root: Location, images: dict[str, Found], entries: dict[str, Entry], index: Index) -> Contents | None:
+    """What is DICOM among the files that no other format reads."""
+    unread = (path for path, image in images.items() if image.unreadable and not entries[path].fault)
+    maybe = {path: entries[path] for path in unread if file_kinds.may_be_dicom(path)}
+    if not maybe:
+        return None
+    from petveil.storage.cohort.export import contents_of
+
+    return contents_of(index(root, maybe))
+
+
+def _index_here(root: Location, entries: Mapping[str, Entry]) -> Mapping[str, Indexed]:
+    from petveil.storage.formats.dicom.index import index_batch
+
+    return index_batch(root, entries)
+
+
+def _series_file(placed: Placed, entries: dict[str, Entry]) -> ScanFile:
+    """A mask's stamp follows its scan's files too. A stamp starts with the size, as any file's does."""
+    path, study, series = placed
+    parts = tuple(dict.fromkeys(record.path for record in series.records))
+    records = (*series.records, *(series.reference.records if series.reference else ()))
+    stamps = "\0".join([series.cause, *(f"{record.name}\0{entries[record.path].stamp}" for record in records)])
+    return ScanFile(
+        id=id_of(path),
+        path=path,
+        parts=parts,
+        patient="",
+        study=study,
+        claimed=None if series.modality == Modality.UNKNOWN else series.modality,
+        stamp=f"{sum(record.size for record in series.records)}:{id_of(stamps)}",
+        modified=max(entries[part].modified for part in parts),
+        unreadable=series.cause or None,
+        sidecar=None,
+        series=series,
+    )
 
 
 def _place(root: Location, images: dict[str, Found], listed: dict[str, Place]) -> dict[str, Place]:

@@ -1,4 +1,7 @@
-"""The file formats of scans. Each recognises its files, opens them, and writes new ones like them."""
+"""The file formats of scans. Each recognises its files, opens them, and writes new ones like them.
+
+A DICOM scan is known by its tags and not by its files' names, so `dicom.image.open_series` opens it.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,11 +14,12 @@ from petveil.storage.formats.recognition import Detachable, Format, Paired
 if TYPE_CHECKING:
     import numpy as np
 
-    from petveil.storage.formats.base import Image
+    from petveil.storage.formats.base import BlockImage, Image
 
 #: Each names the class that reads and writes it, which is imported when a file needs it.
+NIFTI = Paired("NIfTI", "nifti:NiftiImage", (".nii", ".nii.gz"), headers=(".hdr", ".hdr.gz"), data=(".img", ".img.gz"))
 FORMATS: tuple[Format, ...] = (
-    Paired("NIfTI", "nifti:NiftiImage", (".nii", ".nii.gz"), headers=(".hdr", ".hdr.gz"), data=(".img", ".img.gz")),
+    NIFTI,
     Detachable("NRRD", "nrrd:NrrdImage", (".seg.nrrd", ".nrrd"), headers=(".nhdr",)),
     Detachable("MetaImage", "metaimage:MetaImage", (".mha",), headers=(".mhd",)),
     Format("MGH", "mgh:MghImage", (".mgz", ".mgh", ".mgh.gz")),
@@ -57,7 +61,7 @@ def write_like(source: Image, targets: tuple[Location, ...], slabs: Iterable[np.
     _image_class(targets[0].name).write(source, targets, slabs)
 
 
-def _image_class(path: str) -> type[Image]:
+def _image_class(path: str) -> type[BlockImage]:
     if not (found := format_of(path)):
         raise ScanError("its name does not end as a format's that petveil reads")
     return found.image_class

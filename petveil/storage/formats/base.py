@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -16,6 +16,7 @@ from isal import igzip
 
 from petveil.errors import ScanError
 from petveil.storage.files import Location
+from petveil.storage.formats.recognition import Role
 from petveil.storage.formats.streams import GZIP_MAGIC, Encoding, Hashing, Joined, decoding
 
 if TYPE_CHECKING:
@@ -40,11 +41,21 @@ NO_VOXEL_SIZE = "its header does not give the size of its voxels, so no head can
 Slab = tuple[int, int, np.ndarray]
 
 
+class NamedLabel(NamedTuple):
+    """The voxels of one value in one frame. The name is as typed, so it may name a person."""
+
+    frame: int
+    value: int
+    name: str
+    role: Role = Role.UNDECLARED
+
+
 @dataclass(frozen=True)
 class VoxelLayout:
     """How a scan's voxels are stored. The slowest axis comes first.
 
     Where each slice has its own slope and intercept, `slice_scaling` holds them, shaped (frames, slices, 2).
+    `labels` are those that a mask's own file names.
     """
 
     lattice: Lattice
@@ -53,6 +64,7 @@ class VoxelLayout:
     slope: float = 1.0
     intercept: float = 0.0
     slice_scaling: np.ndarray | None = None
+    labels: tuple[NamedLabel, ...] = ()
 
     @classmethod
     def of(
@@ -141,19 +153,8 @@ class Image(ABC):
     def slabs(self) -> Iterator[Slab]:
         """Frame by frame, `layout.slab_depth` slices at a time. The values are read-only."""
 
-    @classmethod
-    @abstractmethod
-    def write(cls, source: Any, targets: tuple[Location, ...], slabs: Iterable[np.ndarray]) -> None:
-        """Write slabs of the source's layout, under a header that holds only what this format's allow-list names."""
-
-    @classmethod
-    def names(cls, source: Any, path: str) -> tuple[str, ...]:
-        """The files that `write` needs in order to write `source` as `path`."""
-        return (path,)
-
-    @classmethod
-    def data_files(cls, header: IO[bytes]) -> list[str]:
-        """The names that a detached header gives for its data."""
+    def notes(self) -> list[str]:
+        """What else an audit should say of it."""
         return []
 
     def check_size(self) -> None:
@@ -177,6 +178,21 @@ class BlockImage(Image):
     encoding = Encoding.RAW
     _file: Any
     _pieces: Joined | None = None
+
+    @classmethod
+    @abstractmethod
+    def write(cls, source: Any, targets: tuple[Location, ...], slabs: Iterable[np.ndarray]) -> None:
+        """Write slabs of the source's layout, under a header that holds only what this format's allow-list names."""
+
+    @classmethod
+    def names(cls, source: Any, path: str) -> tuple[str, ...]:
+        """The files that `write` needs in order to write `source` as `path`."""
+        return (path,)
+
+    @classmethod
+    def data_files(cls, header: IO[bytes]) -> list[str]:
+        """The names that a detached header gives for its data."""
+        return []
 
     def check_size(self) -> None:
         if not self._pieces and self.layout.size > self._room:

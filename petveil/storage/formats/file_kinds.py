@@ -3,11 +3,7 @@
 import re
 from functools import lru_cache
 
-from petveil.storage.files import Location
-
-DICOM = (".dcm", ".dicom", ".ima", ".dic", ".dcm.gz")
 TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
-CONVERT_DICOM = "convert it to NIfTI with dcm2niix"
 UNKNOWN = "petveil does not know this kind of file, which may hold an image; convert it to NIfTI or move it out"
 
 _CAUSES = {
@@ -64,11 +60,7 @@ def why_unreadable(ending: str) -> str | None:
     return CAUSES.get(ending.removesuffix(".gz"))
 
 
-def starts_like_dicom(file: Location) -> bool:
-    try:
-        with file.open("rb") as opened:
-            start = opened.read(132)
-    except OSError:
-        return False
-    # Old files have no preamble, and begin with a tag of group 2 or 8.
-    return start[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+def may_be_dicom(path: str) -> bool:
+    """Exports end their files in anything, or nothing. Only an ending that says what else a file is rules it out."""
+    ending = split_ending(path.rpartition("/")[2])[1].lower()
+    return ending in (".zip", ".dat", ".bin", ".raw") or not why_unreadable(ending)

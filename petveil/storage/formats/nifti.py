@@ -48,13 +48,15 @@ class NiftiImage(BlockImage):
 
     @classmethod
     def write(cls, source: Image, targets: tuple[Location, ...], slabs: Iterable[np.ndarray]) -> None:
+        if source.layout.slice_scaling is not None:
+            raise ValueError("NIfTI has one slope for a whole file; write the real values instead")
         header = _header_of(source)
         for target in targets:
             with replacing(target, private=False) as file:
                 write_clean(file, header, slabs, name=target.name)
 
 
-def write_mask(source: Image, target: Location, slabs: Iterable[np.ndarray]) -> None:
+def write_mask(source: Image | VoxelLayout, target: Location, slabs: Iterable[np.ndarray]) -> None:
     """One private frame of bytes, on the source's grid."""
     header = _header_of(source)
     header.set_data_dtype(np.uint8)
@@ -64,16 +66,18 @@ def write_mask(source: Image, target: Location, slabs: Iterable[np.ndarray]) -> 
         write_clean(file, header, slabs, name=target.name)
 
 
-def _header_of(source: Image) -> Any:
+def _header_of(source: Image | VoxelLayout) -> Any:
     if isinstance(source, NiftiImage):
         return source.header.copy()
-    layout = source.layout
+    layout = source if isinstance(source, VoxelLayout) else source.layout
     shape = (*layout.lattice.shape[::-1], *([layout.frames] if layout.frames > 1 else []))
     header = nib.Nifti1Header() if max(shape) < 1 << 15 else nib.Nifti2Header()
     header.set_data_shape(shape)
     header.set_data_dtype(layout.dtype)
     header.set_qform(layout.affine, "scanner")
     header.set_sform(layout.affine, "scanner")
+    if not np.allclose(header.get_qform(), layout.affine, atol=1e-3):  # a qform cannot hold a gantry tilt's shear
+        header["qform_code"] = 0
     header.set_xyzt_units("mm")
     header.set_slope_inter(layout.slope, layout.intercept)
     return header

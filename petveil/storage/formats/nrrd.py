@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import takewhile
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ from petveil.storage.formats.base import (
     LPS_TO_RAS,
     NO_VOXEL_SIZE,
     BlockImage,
+    NamedLabel,
     VoxelLayout,
     affine_of,
     header_lines,
@@ -95,6 +97,7 @@ class NrrdImage(BlockImage):
             self._describe(self.fields)
         except ValueError, KeyError, IndexError, TypeError:
             raise ScanError("its NRRD header is damaged: a field is missing, unknown or of the wrong length") from None
+        self.layout = replace(self.layout, labels=tuple(_segments(self.pairs)))
         self._open_data(len(self.fields.get("data file", ())), self._go_to_voxels, detached_ending=".nhdr")
 
     def _go_to_voxels(self) -> None:
@@ -204,6 +207,16 @@ def _read_header(file: IO[bytes]) -> tuple[dict[str, Any], list[str], list[str]]
     if not all(map(KINDS.fullmatch, fields.get("kinds", ()))):
         hidden.append("kinds")
     return fields | data, pairs, list(dict.fromkeys(hidden))
+
+
+def _segments(pairs: list[str]) -> Iterator[NamedLabel]:
+    """3D Slicer's. Before it shared layers, each segment had a frame of its own, and the value 1."""
+    values = {key: value.strip() for key, _, value in (pair.partition(":=") for pair in pairs)}
+    for found in filter(None, (re.fullmatch(r"Segment([0-9]{1,4})_Name", key) for key in values)):
+        place = values.get(f"Segment{found[1]}_Layer", found[1]), values.get(f"Segment{found[1]}_LabelValue", "1")
+        name = values[found[0]][:256]
+        if all(re.fullmatch("[0-9]{1,9}", number) for number in place) and not re.fullmatch(r"Segment_\d+", name):
+            yield NamedLabel(int(place[0]), int(place[1]), name)
 
 
 def _data_files(value: str, lines: Iterator[str]) -> list[str]:

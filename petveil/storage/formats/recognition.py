@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,12 +17,34 @@ from petveil.storage.formats.file_kinds import holds_no_image, split_ending
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry
 
 if TYPE_CHECKING:
-    from petveil.storage.formats.base import Image
+    from petveil.storage.formats.base import BlockImage
 
 OUTSIDE = (
     "its header names a data file outside the cohort's folder, or by a full path; "
     "put that file beside the header, and give only its name there"
 )
+
+
+class Role(StrEnum):
+    """What a mask's file declares one of its labels to be."""
+
+    LESION = "lesion"
+    BODY = "body"
+    ORGAN = "organ"
+    #: A bolus, a mould, the couch, a marker, or the outline of a dose.
+    DEVICE = "device"
+    UNDECLARED = "undeclared"
+
+
+class FileError(ScanError):
+    """A fault in one of a scan's many files. `public_cause` lacks the file's name, which may be a patient's."""
+
+    def __init__(self, name: str, public_cause: str) -> None:
+        super().__init__(name, public_cause)
+        self.public_cause = public_cause
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
 
 
 class Found(NamedTuple):
@@ -42,7 +65,7 @@ class Format:
     data: tuple[str, ...] = ()
 
     @property
-    def image_class(self) -> type[Image]:
+    def image_class(self) -> type[BlockImage]:
         return pkgutil.resolve_name(f"{__package__}.{self.image}")
 
     def ending_of(self, path: str) -> str:

@@ -21,13 +21,15 @@ def lasting_names(cohort: Cohort, earlier: Earlier = NOTHING_EARLIER) -> dict[st
 
     A released scan keeps its names, and a new scan follows its patient's. A name that covered several patients stays
     with one of them. Only a manifest that corrects the grouping moves a released scan to another pseudonym.
+    A DICOM series is named by its tags alone, and its patient's other files follow it.
     """
     by_patient = defaultdict(list)
-    for scan in cohort.scans:
+    by_tags = {scan.patient: scan.dicom_patient for scan in cohort.scans if scan.dicom_patient}
+    for scan in (scan for scan in cohort.scans if not scan.dicom_patient):
         by_patient[scan.patient].append(scan)
     holders: dict[str, str] = {}
     for scan in sorted(cohort.scans, key=lambda scan: scan.path):
-        if scan.path in earlier and scan.patient:
+        if scan.path in earlier and scan.patient and not scan.series:
             name = earlier[scan.path][0]
             if name not in holders or scan.patient == name:
                 holders[name] = scan.patient
@@ -35,10 +37,10 @@ def lasting_names(cohort: Cohort, earlier: Earlier = NOTHING_EARLIER) -> dict[st
 
     @cache
     def guess() -> dict[str, Place]:
-        paths = [scan.path for scan in cohort.scans if not scan.unreadable]
+        paths = [scan.path for scan in cohort.scans if not scan.unreadable and not scan.series]
         return place_files(paths, Source(cohort.root.name, lambda _: None))
 
-    names: dict[str, Names] = {}
+    names = {scan.path: (scan.dicom_patient, scan.study) for scan in cohort.scans if scan.dicom_patient}
     for patient, scans in sorted(by_patient.items()):
         kept = {
             s.path: earlier[s.path] for s in scans if s.path in earlier and holders.get(earlier[s.path][0]) == patient
@@ -49,7 +51,7 @@ def lasting_names(cohort: Cohort, earlier: Earlier = NOTHING_EARLIER) -> dict[st
         elif kept:
             names |= _following(scans, kept)
         else:
-            name = _unused(patient, taken) if patient in holders else patient
+            name = by_tags.get(patient) or (_unused(patient, taken) if patient in holders else patient)
             names |= {scan.path: (name, scan.study) for scan in scans}
     return names
 

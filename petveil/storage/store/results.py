@@ -19,8 +19,10 @@ STILL_ARRIVING = "it was written moments ago and may still be arriving, so it wa
 NOT_CHOSEN = "it was not among the patients chosen for this run"
 SCAN_COLUMNS = (
     *("id", "path", "patient", "study", "modality", "verdict", "reason"),
-    *("in_matching", "face_coverage", "landmark_confidence", "hidden_fields"),
+    *("in_matching", "face_coverage", "landmark_confidence", "hidden_fields", "dicom_files"),
 )
+#: The group of the store that holds the index of an export's headers.
+DICOM_INDEX = "dicom-index"
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class ScanResult:
             "face_coverage": round(self.coverage, 3) if self.has_head else None,
             "landmark_confidence": round(self.confidence["none"], 3) if "none" in self.confidence else None,
             "hidden_fields": ", ".join(self.hidden),
+            "dicom_files": self.scan.dicom_files,
         }
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Box, Lattice
 from petveil.storage.files import read_range, replacing, write_file
-from petveil.storage.formats.base import VoxelLayout, even_step
+from petveil.storage.formats.base import NamedLabel, VoxelLayout, even_step
+from petveil.storage.formats.recognition import Role
 from petveil.storage.page_cache import evict, written_through
 from petveil.storage.store.chunks import Shard, array_metadata, chunk_in
 from petveil.storage.store.groups import METADATA, Group, Receipt
@@ -37,7 +38,8 @@ class Volume:
         lattice = Lattice(tuple(facts["shape"]), np.array(facts["affine"]))
         by_slice = np.array(facts["slice_scaling"]) if "slice_scaling" in facts else None
         scaling = facts["slope"], facts["intercept"], by_slice
-        return cls(group, VoxelLayout(lattice, facts["frames"], np.dtype(facts["dtype"]), *scaling))
+        labels = tuple(NamedLabel(at, value, name, Role(role)) for at, value, name, role in facts.get("labels", ()))
+        return cls(group, VoxelLayout(lattice, facts["frames"], np.dtype(facts["dtype"]), *scaling, labels))
 
     def slabs(self, box: Box | None = None, frames: Sequence[int] = ()) -> Iterator[tuple[int, int, np.ndarray]]:
         """The frame, first slice within the box, and stored values of each slab. Reads only the chunks in the box.
@@ -96,6 +98,8 @@ class Volume:
         values = {"dtype": layout.dtype.name, "slope": layout.slope, "intercept": layout.intercept}
         if layout.slice_scaling is not None:
             values["slice_scaling"] = layout.slice_scaling.tolist()
+        if layout.labels:
+            values["labels"] = layout.labels
         return self.group.write(key, geometry | values | facts, files=files, attributes={"ome": _ome(layout)})
 
     def _shard_path(self, frame: int) -> str:

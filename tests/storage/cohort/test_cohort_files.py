@@ -28,7 +28,7 @@ def test_every_file_that_may_hold_an_image_gets_a_row(tmp_path, make):
         "a.jpg": "picture",
     }
     named |= {"a.tar.gz": "unpack", "a.npy": "array", "a.pdf": "document", "a.xyz": "not know", "blob": "not know"}
-    named |= {"alone.hdr": "other half", "one/a.dcm": "dcm2niix"}
+    named |= {"alone.hdr": "other half", "one/a.dcm": "cut short"}
     litter = [".DS_Store", "._ct.nii", "__MACOSX/ct.nii", "Thumbs.db", "out/cohort/ct.nii"]
     make(tmp_path, [*named, *litter, "README", "notes.txt", "ct.NII.GZ", ".hidden/ct.nii"])
     make(tmp_path, {f"series/1.2.840.{n}": bytes(128) + b"DICM" for n in range(5)})
@@ -36,7 +36,7 @@ def test_every_file_that_may_hold_an_image_gets_a_row(tmp_path, make):
     os.mkfifo(tmp_path / "pipe.nii")
     found = causes(tmp_path, exclude=tmp_path / "out")
     assert (found.pop("ct.NII.GZ"), found.pop(".hidden/ct.nii")) == (None, None)
-    named |= {"series": "5 DICOM files", "gone.nii": "link", "pipe.nii": "pipe"}
+    named |= {f"series/1.2.840.{n}": "cut short" for n in range(5)} | {"gone.nii": "link", "pipe.nii": "pipe"}
     assert found.keys() == named.keys()
     assert all(named[path] in cause for path, cause in found.items())
     assert find_cohort(tmp_path).others == ["README", "notes.txt"]

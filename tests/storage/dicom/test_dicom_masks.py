@@ -1,33 +1,36 @@
+from dataclasses import replace
+
 import numpy as np
 import pydicom
 import pytest
 from skimage.draw import polygon2mask
 
 from petveil.pipeline.grid import transform
-from petveil.storage.formats.dicom.masks import Mask, Role, label_volume
+from petveil.storage.formats.dicom.image import open_series
+from petveil.storage.formats.dicom.masks import Mask
 from petveil.storage.formats.dicom.records import Kind
-from petveil.storage.formats.dicom.release.scans import write_dose
-from petveil.storage.formats.dicom.scan import Scan
+from petveil.storage.formats.recognition import Role
 from tests.storage.dicom.exports import (
     BODY,
-    IDENTITY,
     LESION,
     STRUCTURES,
     export,
     only_scan,
     release,
-    save,
     series_in,
-    volume,
 )
 
 
 def masks_in(root):
-    return [Mask(root, series) for series in series_in(root) if series.modality == "label"]
+    return [Mask(root, series) for series in series_in(root) if series.kind in (Kind.STRUCTURES, Kind.SEGMENTS)]
 
 
 def arrays(mask, scan):
-    return {drawn.label.number: label_volume([drawn], scan.lattice) > 0 for drawn in mask.on(scan)}
+    found = {}
+    for label, box, inside in mask.on(scan):
+        found[label.number] = np.zeros(scan.lattice.shape, bool)
+        found[label.number][box] = inside
+    return found
 
 
 def world(lattice):
@@ -38,7 +41,8 @@ def test_contours_give_back_their_voxels_with_holes_and_roles(tmp_path):
     export(tmp_path, structures=STRUCTURES)
     (mask,), scan = masks_in(tmp_path), only_scan(tmp_path)
     assert mask.labels == [(1, "Body", Role.BODY), (2, "GTV_1", Role.LESION)]
-    assert np.array_equal(label_volume(list(mask.on(scan)), scan.lattice), np.where(LESION, 2, BODY))
+    image = open_series(tmp_path, replace(mask.series, reference=scan.series))
+    assert np.array_equal([values for _, _, values in image.slabs()], [BODY, 2 * LESION])
 
 
 def test_a_body_contour_is_cut_and_a_lesion_keeps_every_point(tmp_path):
@@ -91,11 +95,3 @@ def test_segments_are_erased_in_the_region_but_lesions_are_not(shared, tmp_path)
             if (old[number] & ~outside).any():
                 spared.add(role == Role.LESION)
     assert spared == {True, False}
-
-
-def test_a_dose_is_zero_in_the_region_and_the_same_elsewhere(shared, tmp_path):
-    root = shared / "data/dicom/radiotherapy"
-    (dose,) = (Scan(root, series) for series in series_in(root) if series.kind == Kind.DOSE)
-    middle = world(dose.lattice)[..., 0].mean()
-    (series,) = series_in(save(write_dose(dose, IDENTITY, lambda points: points[:, 0] > middle), tmp_path))
-    assert np.array_equal(volume(Scan(tmp_path, series)), volume(dose) * (world(dose.lattice)[..., 0] <= middle))

@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
-from pydicom.datadict import DicomDictionary
 
 from petveil.storage.formats.dicom.records import Kind
-from petveil.storage.formats.dicom.release.headers import identifying_tags
+from petveil.storage.formats.dicom.release.identifiers import identifying_tags
 from petveil.storage.formats.dicom.release.identity import Identity
 from petveil.storage.formats.dicom.release.manual import manual
 from petveil.storage.formats.dicom.release.rules import RULES, Action
@@ -23,11 +22,14 @@ from petveil.storage.formats.dicom.release.words import known_words
 from petveil.storage.formats.dicom.scan import Scan
 from tests.storage.dicom.exports import (
     IDENTITY,
+    MARKED,
     STRUCTURES,
     SUV,
     edit,
     export,
+    marked_dataset,
     only_scan,
+    read_profile,
     release,
     released_files,
     save,
@@ -35,14 +37,10 @@ from tests.storage.dicom.exports import (
     volume,
 )
 
-MARKERS = {"DA": "19870623", "DT": "19870623112233", "UI": "1.2.3.98765431", "DS": "98765431", "IS": "98765431"}
-MARKERS |= {"TM": "112233.987654", "AS": "097Y", "US": 0x5A51, "OB": b"QZMARKER", "OW": b"QZMARKER", "UN": b"QZMARKER"}
-
 
 @pytest.fixture(scope="module")
 def profile(shared):
-    rows = json.loads((shared / "data/dicom/confidentiality_profile.json").read_text())
-    return {int(row["id"], 16): row for row in rows if re.fullmatch("[0-9a-fA-F]{8}", row["id"])}
+    return read_profile(shared)
 
 
 def datasets(folder):
@@ -66,18 +64,7 @@ def test_no_rule_keeps_what_the_profile_removes(profile):
 
 @pytest.mark.filterwarnings("ignore")
 def test_no_marker_survives_at_any_depth(profile, tmp_path):
-    marked = pydicom.Dataset()
-    for tag, row in profile.items():
-        if tag >> 16 > 2 and tag in DicomDictionary and "K" not in row.get("rtnPatCharsOpt", ""):
-            vr = DicomDictionary[tag][0][:2]
-            name = pydicom.Dataset()
-            name.PatientName = name.CodeMeaning = name.CodeValue = "QZMARKER"
-            if RULES.get(tag) != Action.TIME or vr != "TM":  # times of day stay, as whole days are what moves
-                marked.add_new(tag, vr, [name] if vr == "SQ" else MARKERS.get(vr, "QZMARKER"))
-    marked.PatientAge = MARKERS["AS"]
-    for tag, vr in ((0x00090010, "LO"), (0x0009100D, "LO"), (0x70531000, "LO"), (0x60003000, "OW"), (0x50003000, "OW")):
-        marked.add_new(tag, vr, MARKERS.get(vr, "QZMARKER"))
-    marked.add_new(0x00091001, "SQ", [copy.deepcopy(marked)])
+    marked = marked_dataset(profile)
     export(tmp_path / "a", suv=SUV, structures=STRUCTURES)
     (root := tmp_path / "QZMARKER").mkdir()
     for number, name in enumerate(["CT/IM00001", "PT/IM00001", "RS/RS00001"]):
@@ -97,7 +84,7 @@ def test_no_marker_survives_at_any_depth(profile, tmp_path):
     assert {"PatientName", "PatientAddress", "InstitutionName", "private attributes", "IconImageSequence"} <= named
     texts = [*named, *(json.dumps(sidecar(scan, IDENTITY)) for scan in scans), *(file.path for file in files)]
     for content in [file.content for file in files] + [text.encode() for text in texts]:
-        assert not re.search(rb"(?i)QZ|MARKER|19870623|98765431|987654|097Y", content)
+        assert not MARKED.search(content)
 
 
 def test_references_intervals_and_the_declaration_hold(tmp_path):

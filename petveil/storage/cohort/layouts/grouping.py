@@ -12,7 +12,9 @@ from petveil.storage.cohort.words import GROUP, NAME_LIKE, PART, PATIENT, STUDY,
 from petveil.storage.formats.file_kinds import stem_of
 from petveil.terms import Modality
 
-PSEUDONYMS = re.compile(r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])(study[0-9a-f]{8})(?![^\W_]))?")
+PSEUDONYMS = re.compile(
+    r"(?<![^\W_])(pat[0-9a-f]{12})(?![^\W_])(?:.*(?<![^\W_])(study(?:-[0-9a-f]{4})?[0-9a-f]{8})(?![^\W_]))?"
+)
 PATIENT_PREFIX = re.compile(r"(p|pt|pat|patient|sub|subj|subject|case|id|anon|mrn)[\W_]?\d+")
 #: A record number at the start of a name.
 RECORD = re.compile(rf"({PATIENT_PREFIX.pattern}|[a-z]*(?!(19|20)\d{{6}}_)\d{{5,}})(?=_)", re.IGNORECASE)

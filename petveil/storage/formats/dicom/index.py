@@ -16,12 +16,23 @@ from petveil.storage.files import Location, replacing
 from petveil.storage.formats.dicom import elements
 from petveil.storage.formats.dicom.elements import LARGEST_FILE, LARGEST_HEADER, CutShortError, Header, Instance
 from petveil.storage.formats.dicom.pixels import END_OF_FRAGMENTS, NATIVE, check_encoding, pixel_format
-from petveil.storage.formats.dicom.records import Facts, Kind, Layout, Plane, Record, facts_of, planes_of, shared
+from petveil.storage.formats.dicom.records import (
+    Coding,
+    Facts,
+    Kind,
+    Layout,
+    Plane,
+    Record,
+    facts_of,
+    planes_of,
+    shared,
+)
 from petveil.storage.formats.dicom.sources import Export
+from petveil.storage.formats.file_kinds import holds_no_image
 from petveil.storage.listing import REQUESTS_AT_ONCE, Entry
 
 #: Raise it whenever a record's fields or meaning change. An index of another format is built again.
-INDEX_FORMAT = 1
+INDEX_FORMAT = 2
 FIRST_READ = 1 << 15
 _UNKNOWN = Facts(Kind.UNKNOWN)
 
@@ -66,10 +77,17 @@ def index_files(root: Location, entries: Mapping[str, Entry]) -> Iterator[tuple[
 def read_instance(export: Export, record: Record) -> Instance:
     """The whole of an indexed file."""
     content = export.read(record.path, record.member, 0, record.size + 1)
+    if export.hashes:
+        export.hashes.add(record, content)
     instance = elements.parse(content)
     if len(content) != record.size or instance.header.text("SOPInstanceUID") != record.instance:
         raise ScanError("it changed while it was being read; run the same command again")
     return instance
+
+
+def index_batch(root: Location, entries: Mapping[str, Entry]) -> dict[str, Indexed]:
+    """A job for a worker."""
+    return dict(index_files(root, entries))
 
 
 def _records(export: Export, path: str, member: str, size: int) -> list[Record]:
@@ -120,7 +138,7 @@ def _other_records(export: Export, path: str, member: str, size: int, start: byt
     is_blank = not start.strip(b"\0") and name[-1:].isdigit()
     if is_blank or name.endswith((".dcm", ".ima")):
         raise CutShortError if size < elements.PREAMBLE + 4 or is_blank else ScanError("it is not a DICOM file")
-    return []
+    return [Record(path, member, size, Facts(Kind.FOREIGN))] if member and not holds_no_image(name) else []
 
 
 def _parsed(content: bytes, size: int, instance: Instance) -> bool:
@@ -142,6 +160,7 @@ def _parsed(content: bytes, size: int, instance: Instance) -> bool:
 def _expected(header: Header, path: str, member: str) -> Iterator[Record]:
     """Follows a DICOMDIR's records in the order that they are stored, which is how writers nest them."""
     series = ""
+    yield Record(path, member, 0, Facts(Kind.EXPECTED))  # even one that lists no image is known for what it is
     for item in header.sequence("DirectoryRecordSequence"):
         series = item.text("SeriesInstanceUID") or series
         if (instance := item.text("ReferencedSOPInstanceUIDInFile")) and item.text("DirectoryRecordType") == "IMAGE":
@@ -173,7 +192,13 @@ def load_index(path: Location) -> dict[str, Indexed]:
 
 def _restored(path: str, member: str, size: int, facts: list, instance: str, planes: list, fault: str) -> Record:
     placed = tuple(
-        Plane(shared(Layout(rows, columns, tuple(steps), tuple(axes), *rest)), tuple(place), acquisition, tuple(order))
-        for (rows, columns, steps, axes, *rest), place, acquisition, order in planes
+        Plane(
+            shared(Layout(rows, columns, tuple(steps), tuple(axes), *rest)),
+            tuple(place),
+            acquisition,
+            tuple(order),
+            shared(Coding(*coding)),
+        )
+        for (rows, columns, steps, axes, *rest), place, acquisition, order, coding in planes
     )
     return Record(path, member, size, shared(Facts(Kind(facts[0]), *facts[1:])), instance, placed, fault)

@@ -1,41 +1,29 @@
 """RTSTRUCT and SEG as labels on a scan's lattice."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from enum import StrEnum
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from petveil.errors import ScanError
-from petveil.pipeline.grid import Box, Lattice, transform
+from petveil.pipeline.grid import Box, Lattice, corners, transform
 from petveil.storage.files import Location
 from petveil.storage.formats.dicom.elements import Header
+from petveil.storage.formats.dicom.hashes import Hashes
 from petveil.storage.formats.dicom.index import read_instance
 from petveil.storage.formats.dicom.pixels import Pixels
 from petveil.storage.formats.dicom.records import FARTHEST_MM, Kind, Plane, normal_of, planes_of
 from petveil.storage.formats.dicom.scan import TO_RAS, Scan, affine_of
 from petveil.storage.formats.dicom.series import Series
 from petveil.storage.formats.dicom.sources import Export, naming
+from petveil.storage.formats.recognition import Role
 
-#: Some planning systems count structures from 0, which a label volume keeps for its background.
-ROI_ZERO = 0xFFFF
-
-
-class Role(StrEnum):
-    LESION = "lesion"
-    BODY = "body"
-    ORGAN = "organ"
-    #: A bolus, a mould, the couch or a marker.
-    DEVICE = "device"
-    UNDECLARED = "undeclared"
-
-
-#: By RTROIInterpretedType, or by the SNOMED code of a segment's category.
+#: By RTROIInterpretedType, or by the SNOMED code of a segment's category. "Tissue" is what an editor gives any segment.
 _DECLARED = {
     Role.LESION: "GTV CTV PTV ITV 49755003 M-01000",
     Role.BODY: "EXTERNAL",
-    Role.ORGAN: "ORGAN OAR AVOIDANCE CAVITY 123037004 91723000 T-D000A T-D0050 85756007",
+    Role.ORGAN: "ORGAN OAR AVOIDANCE CAVITY 123037004 91723000 T-D000A",
     Role.DEVICE: "BOLUS FIXATION SUPPORT MARKER 260787004 A-00004",
 }
 _ROLES = {code: role for role, codes in _DECLARED.items() for code in codes.split()}
@@ -59,13 +47,13 @@ class Drawn(NamedTuple):
 class Mask:
     """One RTSTRUCT or SEG file."""
 
-    def __init__(self, root: Location, series: Series) -> None:
-        if series.fault or series.kind not in (Kind.STRUCTURES, Kind.SEGMENTS):
-            raise ScanError(series.fault or "it is neither an RTSTRUCT nor a SEG")
+    def __init__(self, root: Location, series: Series, hashes: Hashes | None = None) -> None:
+        if series.cause or series.kind not in (Kind.STRUCTURES, Kind.SEGMENTS):
+            raise ScanError(series.cause or "it is neither an RTSTRUCT nor a SEG")
         self.series, record = series, series.records[0]
         self.source = record.path, record.member
         with naming(*self.source):
-            self.instance = read_instance(Export(root), record)
+            self.instance = read_instance(Export(root, hashes), record)
             self.header = self.instance.header
             self.labels = list(self._structures() if series.kind == Kind.STRUCTURES else self._segments())
             numbers = {label.number for label in self.labels}
@@ -79,6 +67,24 @@ class Mask:
             for label, slices in draw(scan):
                 if drawn := _cropped(label, slices):
                     yield drawn
+
+    def reach_past(self, scan: Scan) -> dict[int, float]:
+        """By label, the length in mm over which it lies beyond the scan's first and last slices."""
+        to_indices, points = np.linalg.inv(scan.lattice.affine), defaultdict(list)
+        with naming(*self.source):
+            for item in self.header.sequence("ROIContourSequence"):
+                points[item.integer("ReferencedROINumber")] += map(points_of, item.sequence("ContourSequence"))
+            for plane, number, values in self.frames() if self.series.kind == Kind.SEGMENTS else ():
+                if box := _bounds(values != 0):
+                    ends = corners((0, box[0].start, box[1].start), (0, box[0].stop, box[1].stop))
+                    for found in np.unique(values).tolist() if number is None else (number,):
+                        points[found].append(transform(lattice_of(plane).affine, ends))
+        reach = {}
+        for number, own in points.items():
+            places = transform(to_indices, np.concatenate([np.zeros((0, 3)), *own]))[:, 0]
+            beyond = (places[places < -0.5], places[places > scan.lattice.shape[0] - 0.5])
+            reach[number] = float(max(np.ptp(side) if len(side) else 0 for side in beyond) * scan.lattice.spacing[0])
+        return reach
 
     def frames(self) -> Iterator[tuple[Plane, int | None, np.ndarray]]:
         """A SEG's frames, each with its segment's number; None in a label map, whose values are the numbers."""
@@ -144,14 +150,6 @@ class Mask:
             yield label, slices
 
 
-def label_volume(drawn: Sequence[Drawn], lattice: Lattice) -> np.ndarray:
-    """One array of label numbers. Where labels overlap, lesions win, and then the smaller."""
-    volume = np.zeros(lattice.shape, np.uint16)
-    for each in sorted(drawn, key=lambda each: (each.label.role == Role.LESION, -int(each.inside.sum()))):
-        volume[each.box][each.inside] = each.label.number or ROI_ZERO
-    return volume
-
-
 def points_of(contour: Header) -> np.ndarray:
     """In RAS."""
     numbers = np.array(contour.numbers("ContourData"))
@@ -182,8 +180,7 @@ def _filled(polygons: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
 
 def _paint(slices: dict[int, np.ndarray], lattice: Lattice, frame: Lattice, inside: np.ndarray) -> None:
     """Mark the lattice's voxels whose centres fall in a marked pixel of the frame."""
-    corners = np.indices((2, 2, 2)).reshape(3, -1).T * frame.shape - 0.5
-    box = lattice.box_around(transform(frame.affine, corners))
+    box = lattice.box_around(transform(frame.affine, corners((0, 0, 0), frame.shape) - 0.5))
     to_frame = np.linalg.inv(frame.affine) @ lattice.affine
     rows, columns = np.ogrid[box[1], box[2]]
     for index in range(box[0].start, box[0].stop):

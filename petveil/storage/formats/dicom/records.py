@@ -23,6 +23,8 @@ class Kind(StrEnum):
     LEFT_OUT = "left out"
     #: Not a file, but a DICOMDIR's word that there should be one.
     EXPECTED = "expected"
+    #: A member of a zip that is not DICOM, and may hold an image.
+    FOREIGN = "foreign"
     #: Damaged before the header says what it is.
     UNKNOWN = "unknown"
 
@@ -42,6 +44,8 @@ class Facts(NamedTuple):
     #: The series that a mask was drawn on.
     drawn_on: str = ""
     left_out_as: str = ""
+    #: The study's date and time.
+    when: str = ""
 
 
 class Layout(NamedTuple):
@@ -56,12 +60,21 @@ class Layout(NamedTuple):
     contrast: str
 
 
+class Coding(NamedTuple):
+    """How a plane's values are stored."""
+
+    dtype: str
+    slope: float
+    intercept: float
+
+
 class Plane(NamedTuple):
     layout: Layout
     position: tuple[float, ...]
     acquisition: int
     #: Sorts the images at one position by time.
     order: tuple[float, ...]
+    coding: Coding
 
 
 class Record(NamedTuple):
@@ -74,6 +87,10 @@ class Record(NamedTuple):
     #: One for each frame of a volume or dose grid.
     planes: tuple[Plane, ...] = ()
     fault: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else self.path
 
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
@@ -92,6 +109,11 @@ _PROJECTIONS = {"PROJECTION IMAGE", "REPROJECTION", "MIP", "MAX_IP", "MIN_IP", "
 def shared[T](value: T) -> T:
     """One object for equal values, which keeps the index small."""
     return value
+
+
+def is_standard(class_uid: str) -> bool:
+    """Label maps are newer than pydicom's dictionary."""
+    return class_uid in uid.UID_dictionary or class_uid in _KINDS
 
 
 def facts_of(header: Header) -> Facts:
@@ -113,6 +135,7 @@ def facts_of(header: Header) -> Facts:
         space.text("FrameOfReferenceUID") or header.text("FrameOfReferenceUID"),
         drawn_on.text("SeriesInstanceUID"),
         left_out_as,
+        header.text("StudyDate")[:8] + header.text("StudyTime")[:6],
     )
     if max(map(len, facts)) > 512:
         raise ScanError("its header is damaged: an identifier is far longer than DICOM allows")
@@ -196,7 +219,16 @@ def _plane(header: Header, form: PixelFormat) -> Plane:
         _hint(header, "TriggerTime"),
         _hint(header, "InstanceNumber"),
     )
-    return Plane(_checked(layout), position, int(_hint(header, "AcquisitionNumber")), order)
+    coding = shared(Coding(form.dtype.name, *_scale(header)))
+    return Plane(_checked(layout), position, int(_hint(header, "AcquisitionNumber")), order, coding)
+
+
+def _scale(header: Header) -> tuple[float, float]:
+    if header.has("ModalityLUTSequence"):
+        raise ScanError("its values go through a lookup table, which CT, MR, NM and PET do not use")
+    if header.has("DoseGridScaling"):
+        return header.number("DoseGridScaling", 1), 0
+    return header.number("RescaleSlope", 1), header.number("RescaleIntercept", 0)
 
 
 def _hint(header: Header, keyword: str) -> float:

@@ -1,15 +1,16 @@
 """Open a volume or a dose grid: where its voxels lie, and their values a few slices at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import batched
 
 import numpy as np
 
 from petveil.errors import ScanError
-from petveil.pipeline.grid import Lattice
+from petveil.pipeline.grid import Box, Lattice
 from petveil.storage.files import Location
 from petveil.storage.formats.dicom.elements import Header
+from petveil.storage.formats.dicom.hashes import Hashes
 from petveil.storage.formats.dicom.index import read_instance
 from petveil.storage.formats.dicom.pixels import Pixels, pixel_format
 from petveil.storage.formats.dicom.records import Layout, Record, normal_of
@@ -57,13 +58,15 @@ class Slab:
                 found[index] = (self.stored[index] >= limits.min()) & (self.stored[index] <= limits.max())
         return found
 
-    def filled(self, where: np.ndarray, values: np.ndarray | float) -> Slab:
-        """With `values`, in the scan's units, stored under each slice's own slope. Both broadcast to the slab."""
+    def filled(self, where: np.ndarray, values: np.ndarray | float, box: Box = (slice(0, None),) * 3) -> Slab:
+        """With `values`, in the scan's units, stored under each slice's own slope. Both broadcast to the box."""
         stored = self.stored.copy()
-        chosen, fill = np.broadcast_to(where, stored.shape), np.broadcast_to(values, stored.shape)
-        for index in np.flatnonzero(chosen.any((1, 2))):
-            wanted = (fill[index][chosen[index]] - self.intercepts[index]) / (self.slopes[index] or np.inf)
-            stored[index][chosen[index]] = np.clip(np.rint(wanted), *pixel_format(self.headers[index]).limits)
+        part = stored[box]
+        chosen, fill = np.broadcast_to(where, part.shape), np.broadcast_to(values, part.shape)
+        for at in np.flatnonzero(chosen.any((1, 2))):
+            index = box[0].start + at
+            wanted = (fill[at][chosen[at]] - self.intercepts[index]) / (self.slopes[index] or np.inf)
+            part[at][chosen[at]] = np.clip(np.rint(wanted), *pixel_format(self.headers[index]).limits)
         return replace(self, stored=stored)
 
 
@@ -78,11 +81,11 @@ def affine_of(layout: Layout, origin: np.ndarray, step: np.ndarray) -> np.ndarra
 class Scan:
     """Opening reads no file. Arrays are (slices, rows, columns)."""
 
-    def __init__(self, root: Location, series: Series) -> None:
-        if series.fault or not series.frames:
-            raise ScanError(series.fault or f"it is not a volume ({series.facts.left_out_as or series.kind})")
+    def __init__(self, root: Location, series: Series, hashes: Hashes | None = None) -> None:
+        if series.cause or not series.frames:
+            raise ScanError(series.cause or f"it is not a volume ({series.facts.left_out_as or series.kind})")
         self.series, self.frames = series, len(series.frames)
-        self._export = Export(root)
+        self._export = Export(root, hashes)
         self._open: tuple[Record, Header, Pixels] | None = None
         self._layout = layout = series.frames[0][0].plane.layout
         everywhere = np.array([[image.plane.position for image in frame] for frame in series.frames]) * TO_RAS
@@ -106,25 +109,30 @@ class Scan:
         #: Where each source slice lies along the lattice's first axis.
         self.places = places
 
-    def slabs(self, frame: int | None = None) -> Iterator[Slab]:
-        """Every source slice once, of one time frame or of each in turn."""
+    def slabs(self, frame: int | None = None, near: slice | None = None) -> Iterator[Slab]:
+        """Every source slice once, of one time frame or of each in turn; or the slabs `near` the lattice's slices."""
         runs = list(self._even_runs())
         for time in range(self.frames) if frame is None else (frame,):
             for run in runs:
                 for indices in batched(run, SLAB_SLICES, strict=False):
-                    yield self._slab(time, indices[0], indices[-1] + 1)
+                    if not near or (self.places[indices[-1]] > near.start - 1 and self.places[indices[0]] < near.stop):
+                        yield self._slab(time, indices[0], indices[-1] + 1)
 
     def values(self, frame: int = 0, factors: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Float32 values on `lattice`, as (first slice, slices). Uneven slices are interpolated linearly.
 
         `factors` has one for each frame and source slice, as `suv_factors` gives them.
         """
+        return self.resampled(self.slabs(frame), factors)
+
+    def resampled(self, slabs: Iterable[Slab], factors: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """As `values`, from the slabs of one time frame."""
         wanted = self.source_slices()
         done, before = 0, None
-        for slab in self.slabs(frame):
+        for slab in slabs:
             values, stop = slab.values(), slab.start + len(slab.stored)
             if factors is not None:
-                values *= factors[frame, slab.start : stop, None, None]
+                values *= factors[slab.frame, slab.start : stop, None, None]
             if self.is_even:
                 yield slab.start, values
                 continue
@@ -166,31 +174,22 @@ class Scan:
 
     def _slab(self, frame: int, start: int, stop: int) -> Slab:
         images = self.series.frames[frame][start:stop]
-        headers, planes, scales = [], [], []
+        headers, planes = [], []
         for image in images:
             with naming(image.record.path, image.record.member):
                 header, pixels = self._file(image.record)
                 headers.append(header)
                 planes.append(pixels.frame(image.frame))
-                scales.append(_scale(header.of_frame(image.frame)))
         if self.is_even:
             lattice = self.lattice.cropped((slice(start, stop), *(slice(0, side) for side in planes[0].shape)))
         else:
             first, last = self._positions[[start, stop - 1]]
             step = (last - first) / (len(images) - 1) if len(images) > 1 else self.lattice.affine[:3, 0]
             lattice = Lattice((len(images), *planes[0].shape), affine_of(self._layout, first, step))
-        slopes, intercepts = np.array(scales).T
+        slopes, intercepts = np.array([image.plane.coding[1:] for image in images], float).T
         return Slab(frame, start, lattice, np.stack(planes), slopes, intercepts, images, tuple(headers))
 
 
 def _is_even(heights: np.ndarray) -> bool:
     even, step = np.linspace(heights[0], heights[-1], len(heights), retstep=True)
     return bool(np.abs(heights - even).max() <= ROUNDING * step)
-
-
-def _scale(header: Header) -> tuple[float, float]:
-    if header.has("ModalityLUTSequence"):
-        raise ScanError("its values go through a lookup table, which CT, MR, NM and PET do not use")
-    if header.has("DoseGridScaling"):
-        return header.number("DoseGridScaling", 1), 0
-    return header.number("RescaleSlope", 1), header.number("RescaleIntercept", 0)

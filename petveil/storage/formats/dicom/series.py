@@ -12,6 +12,8 @@ from petveil.storage.formats.dicom.records import Facts, Kind, Layout, Plane, Re
 from petveil.terms import Modality
 
 SAME_POSITION_MM = 0.02
+#: These are no scans, but may outline the face of one.
+OUTLINES = frozenset({Kind.STRUCTURES, Kind.SEGMENTS, Kind.DOSE})
 _MODALITIES = {"CT": Modality.CT, "PT": Modality.PET, "MR": Modality.MR}
 
 
@@ -34,16 +36,26 @@ class Series:
     records: tuple[Record, ...]
     #: A volume's or dose grid's images: by time, and then by position along the planes' normal.
     frames: tuple[tuple[Image, ...], ...] = ()
-    #: Why it cannot be assessed.
-    fault: str = ""
+    #: Why it cannot be assessed, in words that hold no path; and the file at fault, if it is one.
+    cause: str = ""
+    culprit: str = ""
     #: Who it is of; the same in every batch.
     patient: str = ""
     part: int = 0
+    #: The volume that a mask or a dose grid belongs to, once that has been chosen.
+    reference: Series | None = None
 
     @property
     def id(self) -> str:
-        name = self.facts.series or posixpath.join(self.records[0].path, self.records[0].member).rstrip("/")
+        """The same whatever else the export holds, where that can be."""
+        name = self.facts.series or self.records[0].name
+        if self.kind in OUTLINES:
+            name += f"#{self.records[0].instance}"
         return f"{name}#{self.part}" if self.part else name
+
+    @property
+    def fault(self) -> str:
+        return f"{self.culprit}: {self.cause}" if self.culprit else self.cause
 
     @property
     def kind(self) -> Kind:
@@ -51,16 +63,16 @@ class Series:
 
     @property
     def modality(self) -> Modality:
-        if self.kind in (Kind.STRUCTURES, Kind.SEGMENTS):
+        if self.kind in OUTLINES:
             return Modality.LABEL
         return _MODALITIES.get(self.facts.modality, Modality.UNKNOWN)
 
 
 def group(records: Iterable[Record]) -> list[Series]:
     """Everything in an export, in an order that does not depend on its files' names."""
-    by_role = _by(records, lambda record: record.facts.kind == Kind.EXPECTED)
+    by_role = _by((r for r in records if r.facts.kind != Kind.FOREIGN), lambda r: r.facts.kind == Kind.EXPECTED)
     present = by_role[False]
-    instances = {record.instance for record in present}
+    instances = {"", *(record.instance for record in present)}
     missing = _by((each for each in by_role[True] if each.instance not in instances), lambda each: each.facts.series)
     by_series = _by(present, lambda each: (each.facts.series, each.facts.study, each.facts.patient_id))
     nameless = [record for key in list(by_series) if not key[0] for record in by_series.pop(key)]
@@ -69,16 +81,18 @@ def group(records: Iterable[Record]) -> list[Series]:
     for key in sorted(by_series):
         fault = _fault_of(strays.get(key, []))
         if absent := missing.get(key[0]):
-            fault = f"{absent[0].path} lists files that are not there, so this series is cut short or still arriving"
+            cause = "the DICOMDIR lists files that are not there, so this series is cut short or still arriving"
+            fault = _Fault(cause, absent[0].name)
         parts[key[0]] += _split(by_series[key], fault)
-    found = [replace(series, part=part) for each in parts.values() for part, series in enumerate(each)]
+    namesakes = _by((series for each in parts.values() for series in each), lambda series: series.id)
+    found = [replace(series, part=part) for each in namesakes.values() for part, series in enumerate(each)]
     for name in sorted(missing.keys() - parts.keys()):
         listed = missing[name][0]
-        fault = f"{listed.path} lists a series, but none of its files is there"
-        found.append(Series(listed.facts._replace(kind=Kind.UNKNOWN), (listed,), fault=fault))
+        cause = "the DICOMDIR lists a series, but none of its files is there"
+        found.append(Series(listed.facts._replace(kind=Kind.UNKNOWN), (listed,), (), cause, listed.name))
     for record in nameless:
         facts = record.facts if record.facts.kind == Kind.LEFT_OUT else record.facts._replace(kind=Kind.UNKNOWN)
-        found.append(Series(facts, (record,), fault="" if facts.left_out_as else _fault_of([record])))
+        found.append(Series(facts, (record,), (), *_fault_of([] if facts.left_out_as else [record])))
     return _with_patients(found)
 
 
@@ -101,7 +115,7 @@ def _strays_by_series[K](nameless: list[Record], by_series: dict[K, list[Record]
     """A file that ends before it names its series is taken to be of the only series in its folder, if there is one."""
 
     def folder(record: Record) -> str:
-        return posixpath.dirname(f"{record.path}/{record.member}" if record.member else record.path)
+        return posixpath.dirname(record.name)
 
     strays = _by((record for record in nameless if record.fault and not record.facts.left_out_as), folder)
     owners = defaultdict(set)
@@ -126,20 +140,26 @@ def _with_patients(found: list[Series]) -> list[Series]:
     return [replace(series, patient=patient(series.facts)) for series in found]
 
 
-def _fault_of(records: Iterable[Record]) -> str:
-    return next((f"{f'{each.path}/{each.member}'.rstrip('/')}: {each.fault}" for each in records if each.fault), "")
+class _Fault(NamedTuple):
+    cause: str = ""
+    culprit: str = ""
 
 
-def _split(records: list[Record], fault: str) -> Iterator[Series]:
+def _fault_of(records: Iterable[Record]) -> _Fault:
+    return next((_Fault(each.fault, each.name) for each in records if each.fault), _Fault())
+
+
+def _split(records: list[Record], fault: _Fault) -> Iterator[Series]:
     # A whole copy of an instance makes up for a damaged one. Careless anonymisers give many slices one UID.
-    whole = {(each.instance, tuple(p.position for p in each.planes)): each for each in records if not each.fault}
+    whole = {(each.instance, _content_of(each)): each for each in records if not each.fault}
     names = {instance for instance, _ in whole}
     damaged = [each for each in records if each.fault and each.instance not in names]
-    kept = sorted([*whole.values(), *damaged], key=lambda record: record.instance)
+    kept = sorted([*whole.values(), *damaged], key=lambda record: (record.instance, record.facts.drawn_on, record.size))
     by_use = _by(kept, lambda record: record.facts.left_out_as)
     used = by_use.pop("", [])
-    if used and (fault := _fault_of(used) or fault):
-        yield Series(used[0].facts, tuple(used), fault=fault)
+    fault = own if (own := _fault_of(used)).cause else fault
+    if used and fault.cause:
+        yield Series(used[0].facts, tuple(used), (), *fault)
     else:
         yield from _scans([record for record in used if record.facts.kind == Kind.VOLUME])
         for record in used:
@@ -149,6 +169,13 @@ def _split(records: list[Record], fault: str) -> Iterator[Series]:
                 yield Series(record.facts, (record,))
     for _, left_out in sorted(by_use.items()):
         yield Series(left_out[0].facts, tuple(left_out))
+
+
+def _content_of(record: Record) -> Hashable:
+    """What tells two files with one UID apart, as far as the index knows."""
+    if record.facts.kind in (Kind.STRUCTURES, Kind.SEGMENTS):
+        return record.facts.drawn_on, record.size
+    return tuple((plane.position, plane.order[:4]) for plane in record.planes)
 
 
 def _scans(records: list[Record]) -> Iterator[Series]:
@@ -200,8 +227,8 @@ def _stacks(images: list[Image]) -> Iterator[Series]:
         for key in sorted(parts):
             yield from _stacks(parts[key])
     elif len(repeats) > 1:
-        fault = "some of its positions have more images than others: it is cut short, or still arriving"
-        yield Series(facts, _records_of(images), fault=fault)
+        cause = "some of its positions have more images than others: it is cut short, or still arriving"
+        yield Series(facts, _records_of(images), cause=cause)
     else:
         times = [sorted((images[i] for i in place), key=lambda image: image.plane.order) for place in places]
         yield Series(facts, _records_of(images), tuple(zip(*times, strict=True)))

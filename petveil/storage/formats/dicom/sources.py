@@ -11,6 +11,8 @@ from pathlib import Path
 from petveil.errors import ScanError
 from petveil.storage.files import Location, read_range
 from petveil.storage.formats.dicom.elements import LARGEST_FILE
+from petveil.storage.formats.dicom.hashes import Hashes
+from petveil.storage.formats.recognition import FileError
 from petveil.storage.listing import LITTER, look_up
 
 MOST_MEMBERS = 1_000_000
@@ -21,8 +23,8 @@ LARGEST_RATIO, ANY_RATIO_UP_TO = 200, 1 << 30
 class Export:
     """The folder that records' paths start from. Make one for each job: it takes a zip to stay as first seen."""
 
-    def __init__(self, root: Location) -> None:
-        self.root = root
+    def __init__(self, root: Location, hashes: Hashes | None = None) -> None:
+        self.root, self.hashes = root, hashes
         self._stamps: dict[str, str] = {}
 
     def read(self, path: str, member: str, start: int, stop: int) -> bytes:
@@ -60,7 +62,9 @@ def naming(path: str, member: str = "") -> Iterator[None]:
     try:
         yield
     except ScanError as error:
-        raise ScanError(f"{path}{'/' if member else ''}{member}: {error}") from None
+        raise FileError(f"{path}{'/' if member else ''}{member}", str(error)) from None
+    except (PermissionError, FileNotFoundError, IsADirectoryError) as error:
+        raise FileError(path, f"it cannot be opened: {error.strerror or type(error).__name__}") from None
 
 
 @lru_cache(maxsize=4)

@@ -20,6 +20,7 @@ from petveil.storage.files import Location, spreadsheet_cell
 from petveil.storage.formats.file_kinds import split_ending
 from petveil.storage.release.companions import bids_tables, sidecars
 from petveil.storage.release.companions.nnunet_description import describe_dataset
+from petveil.storage.release.companions.times import moment
 from petveil.storage.release.companions.visits import Visit, order_visits, shifted_times
 from petveil.storage.release.earlier_names import NOTHING_EARLIER, Earlier
 from petveil.storage.release.pseudonyms import released_names
@@ -65,7 +66,9 @@ def companions(
     orphans = {scan.sidecar for scan in cohort.scans if scan.id not in released}
     left_out = []
     for path in cohort.others:
-        if path in builder.refused:
+        if path in cohort.left_out:
+            left_out.append((path, cohort.left_out[path]))
+        elif path in builder.refused:
             left_out.append((path, builder.refused[path]))
         elif path not in builder.used:
             unassessed = "it was not assessed, and may hold names or dates"
@@ -138,7 +141,10 @@ class _Builder:
             patients[names[scan.id][0]].append(scan)
         stated = self._rows_by(VISITS, "path")
         for scans in patients.values():
-            acquired = {scan.study: self._session(scan).get("acq_time", "") for scan in scans if scan.study}
+            acquired = {s.study: self._session(s).get("acq_time", "") for s in scans if s.study and not s.series}
+            # A UID says nothing of a study's date, and a mask is often drawn on another day.
+            volumes = ((s.study, s.series.facts.when) for s in scans if s.series and not s.series.reference)
+            acquired |= {study: when for study, when in volumes if moment(when)}
             order = order_visits(sorted(acquired), acquired) if len(acquired) > 1 else {}
             for scan in scans:
                 row = stated.get(scan.path, {})
@@ -259,7 +265,7 @@ class _Builder:
     def _applying(self, scan: ScanFile, ending: str, suffix: str | None = None) -> list[str]:
         """The files that describe a scan, the most general first."""
         stem = split_ending(scan.path)[0]
-        if dataset_of(scan.path) is None:
+        if scan.series or dataset_of(scan.path) is None:
             own = scan.sidecar if ending == ".json" else stem + ending
             return [own] if own in self._others and own and not suffix else []
         return self._inherited(stem, ending, suffix)

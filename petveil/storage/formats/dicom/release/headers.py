@@ -1,20 +1,21 @@
-"""Build a released header from a source's, and name what identifies the patient in a source."""
+"""Build a released header from a source's."""
 
 import re
 from functools import lru_cache
 
-from pydicom import uid
-from pydicom.datadict import dictionary_VM, keyword_for_tag
+from pydicom.datadict import dictionary_VM
 
 from petveil.errors import ScanError
-from petveil.storage.formats.dicom.elements import BINARY, TAGS, VRS, Element, Header, decoded, is_private
+from petveil.storage.formats.dicom.elements import BINARY, TAGS, VRS, Element, Header, decoded
 from petveil.storage.formats.dicom.encoding import element_of, header_of
 from petveil.storage.formats.dicom.private_tags import SAFE_PRIVATE
+from petveil.storage.formats.dicom.records import is_standard
 from petveil.storage.formats.dicom.release.identity import Identity
-from petveil.storage.formats.dicom.release.rules import OLDEST_AGE, PROFILE, RULES, Action, is_identifying
+from petveil.storage.formats.dicom.release.rules import OLDEST_AGE, PROFILE, RULES, Action
 from petveil.storage.formats.dicom.release.words import known_words, words_in
 
 DUMMY = "REMOVED"
+METHOD = "petveil allow-list and defacing"
 _DECIMAL = r" *(?:[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)? *)?+"
 _CODE_STRING = r"[A-Za-z0-9 _]{0,32}+"
 _FORMS = {
@@ -32,7 +33,7 @@ _SEX, _BODY_PART, _PRESENTATION = TAGS["PatientSex"], TAGS["BodyPartExamined"], 
 _NEVER_EMPTY = {TAGS[keyword] for keyword in ("SegmentLabel", "LUTLabel", "LUTExplanation")}
 _DECLARATION = header_of(
     PatientIdentityRemoved="YES",
-    DeidentificationMethod="petveil allow-list and defacing",
+    DeidentificationMethod=METHOD,
     DeidentificationMethodCodeSequence=[
         header_of(CodeValue=code, CodingSchemeDesignator="DCM", CodeMeaning=name) for code, name in PROFILE.items()
     ],
@@ -58,7 +59,7 @@ class Cleaner:
             if text := self.identity.moved(text) if private.vr == "DT" else _if_well_formed(private.vr, text):
                 header[private.group << 16 | 0x10] = element_of("LO", private.creator)
                 header[private.usual_tag] = element_of(private.vr, text)
-        if not source.text("SOPClassUID") and source.text("MediaStorageSOPClassUID") in uid.UID_dictionary:
+        if not source.text("SOPClassUID") and is_standard(source.text("MediaStorageSOPClassUID")):
             header.update(header_of(SOPClassUID=source.text("MediaStorageSOPClassUID")))
         header.update(_DECLARATION)
         header[TAGS["PatientName"]] = element_of("PN", self.identity.pseudonym + "^")
@@ -109,7 +110,7 @@ class Cleaner:
         match action:
             case Action.DUMMY:
                 return DUMMY
-            case Action.CLASS if text in uid.UID_dictionary:
+            case Action.CLASS if is_standard(text):
                 return text
             case Action.UID | Action.CLASS if text:
                 return self.identity.uid(text)
@@ -126,22 +127,11 @@ class Cleaner:
                 return text[:256]
             case Action.KEEP if tag == _PRESENTATION:  # a colour palette is not carried over
                 return "MONOCHROME"
+            case Action.KEEP if text == "PALETTE COLOR":  # as a label map may be
+                return "MONOCHROME2"
             case Action.KEEP if tag != _SEX or text in ("M", "F", "O"):
                 return _if_well_formed(vr, text)
         return ""
-
-
-def identifying_tags(header: Header) -> set[str]:
-    """The keywords of those with a value, at any depth. Private attributes count as one, as a creator is free text."""
-    found: set[str] = set()
-    for tag, (vr, value) in header.items():
-        if not value or (isinstance(value, bytes) and not value.strip(b" \0^")) or not tag & 0xFFFF:
-            continue
-        if isinstance(value, list) and not is_private(tag):
-            found.update(*map(identifying_tags, value))
-        if is_identifying(tag, vr) or tag == TAGS["IconImageSequence"]:
-            found.add("private attributes" if is_private(tag) else keyword_for_tag(tag) or "unknown attributes")
-    return found
 
 
 def _if_well_formed(vr: str, text: str) -> str:

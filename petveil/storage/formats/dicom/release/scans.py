@@ -1,13 +1,12 @@
 """Write a scan's released files from its slabs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from pydicom import uid
 
 from petveil.errors import ScanError
-from petveil.pipeline.grid import Lattice, transform
 from petveil.storage.formats.dicom.elements import Header
 from petveil.storage.formats.dicom.encoding import encode_file, header_of
 from petveil.storage.formats.dicom.pixels import pixel_format
@@ -16,9 +15,6 @@ from petveil.storage.formats.dicom.release.identity import Identity
 from petveil.storage.formats.dicom.scan import Scan, Slab
 from petveil.storage.formats.dicom.series import Series
 from petveil.storage.formats.dicom.sources import naming
-
-#: Given points (n, 3) in RAS, which of them lie in the region that a defacing replaces, air included.
-type Region = Callable[[np.ndarray], np.ndarray]
 
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 
@@ -57,20 +53,6 @@ def write_scan(scan: Scan, identity: Identity, slabs: Iterable[Slab] | None = No
                 yield ReleasedFile(released_path(scan.series, identity, numbers[id(record)]), content)
     if wanted:
         raise ValueError("the slabs did not cover the scan")
-
-
-def write_dose(dose: Scan, identity: Identity, region: Region | None) -> Iterator[ReleasedFile]:
-    """A dose falls to nothing at the skin, so its edge draws the face. It is set to zero in the region."""
-    slabs = (slab.filled(within(region, slab.lattice, slab.stored != 0), 0) for slab in dose.slabs())
-    return write_scan(dose, identity, slabs)
-
-
-def within(region: Region | None, lattice: Lattice, chosen: np.ndarray) -> np.ndarray:
-    """Those of the chosen voxels whose centres lie in the region."""
-    inside = np.zeros(chosen.shape, bool)
-    if region and chosen.any():
-        inside[chosen] = region(transform(lattice.affine, np.argwhere(chosen)))
-    return inside
 
 
 def with_pixels(released: Header, source: Header, planes: list[np.ndarray]) -> bytes:
