@@ -25,7 +25,7 @@ from petveil.storage.cohort.scans import find_cohort
 from petveil.storage.formats.dicom.encoding import encode_file
 from petveil.storage.formats.dicom.synthetic import Study
 
-SLICES, STUDIES = 500, 4
+SLICES, STUDIES = 500, 3
 CT_PIXELS, PET_PIXELS = 512, 168
 
 

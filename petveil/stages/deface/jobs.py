@@ -45,7 +45,7 @@ def plan_jobs(
 ) -> tuple[list[StudyJob], list[Release]]:
     """The studies to work on, and the files that are withheld without trying."""
     paths = released_paths(cohort, key, earlier, settings.defacing.format == "nifti")
-    keyed = identities(cohort, key, earlier)
+    keyed = identities(cohort, key, earlier) if any(scan.series for scan in cohort.scans) else {}
     masks = {scan_id: mask_name(path) for scan_id, path in released_paths(cohort, None).items()}
     studies = defaultdict(list)
     for result in results:
@@ -75,7 +75,7 @@ def plan_jobs(
         recipe = DEFACE_VERSION, settings.defacing.extent, settings.defacing.format
         job_key = key_of(*recipe, [paths[i] for i in ids], inputs, broken)
         own_paths, own_masks = {i: paths[i] for i in ids}, {i: masks[i] for i in ids}
-        own_identities = {i: keyed[i] for i in ids if i in keyed}
+        own_identities = {result.scan.id: keyed[result.scan.id] for result in usable if result.scan.series}
         jobs.append(StudyJob(patient, job_key, usable, own_paths, own_masks, nearby, others, identities=own_identities))
     return jobs, [
         Release.withheld(result, f"not assessed: {result.reason}", f"not assessed: {result.public_reason}")

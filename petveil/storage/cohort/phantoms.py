@@ -44,8 +44,7 @@ def _body(ct: np.ndarray) -> np.ndarray:
 
 def save_volume(path: Location, voxels: np.ndarray, affine: np.ndarray) -> None:
     """`voxels` are indexed x, y, z."""
-    import nibabel as nib
-
+    from petveil.storage.formats.nibabel_alone import nib
     from petveil.storage.formats.nifti_writer import write_clean
 
     header = nib.Nifti1Image(voxels, affine).header

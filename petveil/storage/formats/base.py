@@ -98,15 +98,20 @@ class VoxelLayout:
     def real(self, stored: np.ndarray, at: tuple[int, int] | None = None) -> np.ndarray:
         """Stored values in their real units, as float32. `at` is a slab's frame and first slice."""
         with np.errstate(over="ignore", invalid="ignore"):
-            values = stored.astype(np.float32, copy=False)
             if self.slice_scaling is not None:
                 if at is None:
                     raise ValueError("each slice has its own scaling, so a slab's place is needed")
                 scaling = self.slice_scaling[at[0], at[1] : at[1] + len(stored), :, None, None].astype(np.float32)
-                return values * scaling[:, 0] + scaling[:, 1]
-            if (self.slope, self.intercept) == (1, 0):
-                return values
-            return values * np.float32(self.slope) + np.float32(self.intercept)
+                slope, intercept = scaling[:, 0], scaling[:, 1]
+            elif (self.slope, self.intercept) == (1, 0):
+                return stored.astype(np.float32, copy=False)
+            else:
+                slope, intercept = np.float32(self.slope), np.float32(self.intercept)
+            values = stored.astype(np.float32)  # one new array, as fresh memory costs more than the arithmetic
+            if np.any(slope != 1):
+                values *= slope
+            values += intercept
+            return values
 
     def check_is_scan(self) -> None:
         lattice, (slices, rows, columns) = self.lattice, self.lattice.shape

@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import IO, Any
 
-import nibabel as nib
 import numpy as np
-from nibabel.spatialimages import HeaderDataError
 
 from petveil.errors import ScanError
 from petveil.storage.files import Location, replacing
 from petveil.storage.formats.base import LARGEST_EXTENSIONS, BlockImage, Image, VoxelLayout
 from petveil.storage.formats.file_kinds import split_ending
+from petveil.storage.formats.nibabel_alone import nib
 from petveil.storage.formats.nifti_writer import write_clean
 
 FREE_TEXT = ("descrip", "aux_file", "db_name", "intent_name", "data_type", "unused_str")
@@ -120,7 +119,7 @@ def _layout(header: Any) -> VoxelLayout:
             header["pixdim"][axis] = header["pixdim"][axis] or 1
         _mend_geometry(header)
         affine = header.get_best_affine()
-    except (HeaderDataError, KeyError, ValueError) as error:
+    except (nib.spatialimages.HeaderDataError, KeyError, ValueError) as error:
         raise ScanError(f"its header is damaged: {error!r}") from None
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
         raise ScanError(

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-import nibabel as nib
 import numpy as np
 
 from petveil.storage.formats.base import LATEST_START, fitting
+from petveil.storage.formats.nibabel_alone import nib
 from petveil.storage.formats.streams import encoded, gzip_if_named
 
 KEPT_FIELDS = (

@@ -133,7 +133,7 @@ def test_as_nifti_it_has_the_same_voxels_with_suv_and_a_mask_for_each_structure(
 
     assert np.array_equal(load("CT", "CT"), stored(released_folder(out, "CT")))
     assert np.allclose(load("PT", "SUV")[~region], drawn.pet.T[~region], atol=2e-3)
-    assert np.array_equal(load("RTSTRUCT", "mask-3_ROI"), unnamed)
+    assert np.array_equal(load("RTSTRUCT", "mask-3_ROI_1_3"), unnamed)
     assert ((load("RTSTRUCT", "mask-1_ROI_1") > 0) == (load("CT", "CT") > -480))[region].mean() > 0.9
     sidecar = json.loads((released_folder(converted, "PT") / "PET.json").read_text())
     assert (sidecar["Units"], sidecar["ScanStart"] - sidecar["InjectionStart"]) == ("Bq/mL", 3600)

@@ -13,9 +13,9 @@ from pydicom.encaps import encapsulate
 
 from petveil.errors import ScanError
 from petveil.storage.formats.dicom.elements import parse
-from petveil.storage.formats.dicom.masks import Mask, label_volume
+from petveil.storage.formats.dicom.masks import Mask
 from petveil.storage.formats.dicom.records import Kind
-from petveil.storage.formats.dicom.release.headers import identifying_tags
+from petveil.storage.formats.dicom.release.identifiers import identifying_tags
 from petveil.storage.formats.dicom.release.sidecar import sidecar
 from petveil.storage.formats.dicom.scan import Scan
 from petveil.storage.formats.dicom.suv import suv_factors
@@ -51,7 +51,7 @@ def causes(root):
             if series.kind == Kind.STRUCTURES:
                 mask = Mask(root, series)
                 for scan in scans:
-                    label_volume(list(mask.on(scan)), scan.lattice)
+                    list(mask.on(scan))
             elif series.kind == Kind.LEFT_OUT:
                 continue
             else:

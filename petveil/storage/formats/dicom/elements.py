@@ -8,6 +8,7 @@ import math
 import struct
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from pydicom import uid
@@ -57,19 +58,11 @@ class Header(dict[int, Element]):
 
     def numbers(self, name: str | int) -> tuple[float, ...]:
         vr, value = self.get(TAGS[name] if isinstance(name, str) else name, ("", b""))
-        try:
-            if not isinstance(value, bytes):
-                raise ValueError
-            if kind := BINARY.get(vr[:2]):
-                found = tuple(np.frombuffer(value, "<" + kind).tolist())
-            elif b"_" in value:  # which Python would take as a separator
-                raise ValueError
-            else:
-                found = tuple(map(float, value.split(b"\\"))) if (value := value.strip(b" \0")) else ()
-            if all(abs(number) < 1e30 for number in found):
-                return found
-        except ValueError:
-            pass
+        if isinstance(value, bytes):
+            try:
+                return (_usual_numbers if len(value) <= 128 else _numbers)(vr, value)
+            except ValueError:
+                pass
         raise ScanError(f"its {name if isinstance(name, str) else 'private scale factor'} is not a number")
 
     def number(self, name: str | int, default: float = math.nan) -> float:
@@ -109,6 +102,22 @@ class Instance:
     syntax: str = ""
     pixels: memoryview | None = None
     pixels_length: int = 0
+
+
+def _numbers(vr: str, value: bytes) -> tuple[float, ...]:
+    if kind := BINARY.get(vr[:2]):
+        found = tuple(np.frombuffer(value, "<" + kind).tolist())
+    elif b"_" in value:  # which Python would take as a separator
+        raise ValueError
+    else:
+        found = tuple(map(float, value.split(b"\\"))) if (value := value.strip(b" \0")) else ()
+    if not all(abs(number) < 1e30 for number in found):
+        raise ValueError
+    return found
+
+
+#: A series' files repeat nearly all of their numbers.
+_usual_numbers = lru_cache(maxsize=1024)(_numbers)
 
 
 def is_private(tag: int) -> bool:

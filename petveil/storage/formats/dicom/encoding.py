@@ -20,6 +20,11 @@ from petveil.storage.formats.dicom.elements import (
 
 IMPLEMENTATION_UID = "2.25.211640375823517930186451427306714385529"
 _PADDED_WITH_ZERO = frozenset({"UI", "OB", "OW", "UN"})
+_META: dict[int, Element] = {
+    TAGS["FileMetaInformationVersion"]: ("OB", b"\0\1"),
+    TAGS["ImplementationClassUID"]: ("UI", IMPLEMENTATION_UID.encode()),
+    TAGS["ImplementationVersionName"]: ("SH", b"PETVEIL"),
+}
 
 
 def header_of(**values: Any) -> Header:
@@ -40,19 +45,18 @@ def encode_file(header: Header, pixels: bytes | None = None) -> bytes:
     """With a blank preamble and a file meta group of our own."""
     # A contour can outgrow the 64 KiB that explicit VR allows it.
     explicit = pixels is not None
-    meta = header_of(
-        MediaStorageSOPClassUID=header.text("SOPClassUID"),
-        MediaStorageSOPInstanceUID=header.text("SOPInstanceUID"),
-        TransferSyntaxUID=uid.ExplicitVRLittleEndian if explicit else uid.ImplicitVRLittleEndian,
-        ImplementationClassUID=IMPLEMENTATION_UID,
-        ImplementationVersionName="PETVEIL",
-    )
-    meta[TAGS["FileMetaInformationVersion"]] = "OB", b"\0\1"
+    meta = Header(_META)
+    meta[TAGS["MediaStorageSOPClassUID"]] = "UI", header.text("SOPClassUID").encode()
+    meta[TAGS["MediaStorageSOPInstanceUID"]] = "UI", header.text("SOPInstanceUID").encode()
+    syntax = uid.ExplicitVRLittleEndian if explicit else uid.ImplicitVRLittleEndian
+    meta[TAGS["TransferSyntaxUID"]] = "UI", syntax.encode()
     group = _encode(meta, True)
-    if pixels is not None:
-        header = Header(header | {PIXEL_DATA: ("OW" if header.integer("BitsAllocated") > 8 else "OB", pixels)})
-    length = _encode(header_of(FileMetaInformationGroupLength=len(group)), True)
-    return b"".join((bytes(PREAMBLE), b"DICM", length, group, _encode(header, explicit)))
+    parts = [bytes(PREAMBLE), b"DICM", struct.pack("<HH2sHL", 2, 0, b"UL", 4, len(group)), group]
+    parts.append(_encode(header, explicit))
+    if pixels is not None:  # the last element, which is kept out of `_encode` to save copying it
+        vr, padding = b"OW" if header.integer("BitsAllocated") > 8 else b"OB", bytes(len(pixels) & 1)
+        parts += struct.pack("<HH2s2xL", *divmod(PIXEL_DATA, 1 << 16), vr, len(pixels) + len(padding)), pixels, padding
+    return b"".join(parts)
 
 
 def _encode(header: Mapping[int, Element], explicit: bool) -> bytes:

@@ -84,12 +84,12 @@ class VolumeImage(SeriesImage):
 
     def slabs(self) -> Iterator[base.Slab]:
         for frame in range(self.layout.frames):
-            slabs = self._looked_at(self.scan.slabs(frame))
+            slabs = self._looked_at(self.scan.slabs(frame, depth=self.layout.slab_depth))
             if self._is_real:
-                parts = (values for _, values in self.scan.resampled(slabs, self._factors))
+                parts = _in_steps_of(self.layout.slab_depth, (v for _, v in self.scan.resampled(slabs, self._factors)))
             else:
-                parts = (slab.stored for slab in slabs)
-            for start, values in _in_steps_of(self.layout.slab_depth, parts):
+                parts = ((slab.start, slab.stored) for slab in slabs)
+            for start, values in parts:
                 yield frame, start, values
 
     def notes(self) -> list[str]:

@@ -109,12 +109,12 @@ class Scan:
         #: Where each source slice lies along the lattice's first axis.
         self.places = places
 
-    def slabs(self, frame: int | None = None, near: slice | None = None) -> Iterator[Slab]:
+    def slabs(self, frame: int | None = None, near: slice | None = None, depth: int = SLAB_SLICES) -> Iterator[Slab]:
         """Every source slice once, of one time frame or of each in turn; or the slabs `near` the lattice's slices."""
         runs = list(self._even_runs())
         for time in range(self.frames) if frame is None else (frame,):
             for run in runs:
-                for indices in batched(run, SLAB_SLICES, strict=False):
+                for indices in batched(run, depth, strict=False):
                     if not near or (self.places[indices[-1]] > near.start - 1 and self.places[indices[0]] < near.stop):
                         yield self._slab(time, indices[0], indices[-1] + 1)
 
@@ -154,6 +154,15 @@ class Scan:
         with naming(image.record.path, image.record.member):
             return self._file(image.record)[0].of_frame(image.frame)
 
+    def headers(self, images: Iterable[Image]) -> Iterator[Header]:
+        for some in batched(images, SLAB_SLICES, strict=False):
+            self._fetch(some)
+            yield from map(self.header, some)
+
+    def _fetch(self, images: Iterable[Image]) -> None:
+        records = (image.record for image in images if not (self._open and self._open[0] is image.record))
+        self._export.fetch({record.path: record.size for record in records if not record.member})
+
     def _file(self, record: Record) -> tuple[Header, Pixels]:
         if not self._open or self._open[0] is not record:
             instance = read_instance(self._export, record)
@@ -175,6 +184,7 @@ class Scan:
     def _slab(self, frame: int, start: int, stop: int) -> Slab:
         images = self.series.frames[frame][start:stop]
         headers, planes = [], []
+        self._fetch(images)
         for image in images:
             with naming(image.record.path, image.record.member):
                 header, pixels = self._file(image.record)

@@ -3,8 +3,9 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from petveil.storage.files import Location, read_range
 from petveil.storage.formats.dicom.elements import LARGEST_FILE
 from petveil.storage.formats.dicom.hashes import Hashes
 from petveil.storage.formats.recognition import FileError
-from petveil.storage.listing import LITTER, look_up
+from petveil.storage.listing import LITTER, REQUESTS_AT_ONCE, look_up
 
 MOST_MEMBERS = 1_000_000
 #: Scans shrink 2 to 20 times. Blank ones shrink more, so a small zip is let through whatever its ratio.
@@ -26,17 +27,28 @@ class Export:
     def __init__(self, root: Location, hashes: Hashes | None = None) -> None:
         self.root, self.hashes = root, hashes
         self._stamps: dict[str, str] = {}
+        self._fetched: dict[tuple[str, int, int], bytes] = {}
 
     def read(self, path: str, member: str, start: int, stop: int) -> bytes:
         if not member:
             if not isinstance(self.root, Path):
-                return read_range(self.root / path, start, stop) if stop > start else b""
+                fetched = self._fetched.pop((path, start, stop), None)
+                return fetched or (read_range(self.root / path, start, stop) if stop > start else b"")
             with open(f"{self.root}/{path}", "rb", buffering=0) as file:  # noqa: PTH123 (pathlib doubles the cost)
                 file.seek(start)
                 return (file.read(stop - start) if stop - start < 1 << 30 else file.readall()) or b""
         with _zip_errors(), self._zip(path).open(member) as packed:
             packed.seek(start)
             return packed.read(stop - start)
+
+    def fetch(self, sizes: Mapping[str, int]) -> None:
+        """On S3, get these files side by side, for `read` to give one by one. One byte more shows if one has grown."""
+        self._fetched = {}
+        if not isinstance(self.root, Path) and len(sizes) > 1:
+            ranges = [(path, 0, size + 1) for path, size in sizes.items()]
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool, suppress(OSError):  # `read` then names the file
+                found = pool.map(lambda wanted: read_range(self.root / wanted[0], *wanted[1:]), ranges)
+                self._fetched = dict(zip(ranges, found, strict=True))
 
     def members(self, path: str) -> dict[str, int]:
         """The sizes of a zip's files, by name."""

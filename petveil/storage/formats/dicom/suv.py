@@ -41,10 +41,10 @@ def suv_factors(scan: Scan) -> Suv:
         return Suv(None, "it is not a PET")
     factors, earliest = [], None
     for frame in scan.series.frames:
-        headers = [scan.header(image) for image in frame]
+        headers = list(scan.headers(frame))
         try:
             earliest = earliest or min(filter(None, map(acquired, headers)), default=None)
-            factors.append([_factor(header, earliest) for header in headers])
+            factors.append([_factor(header, earliest) * _to_mapped_units(header) for header in headers])
         except ScanError as error:
             return Suv(None, str(error))
         except OverflowError:
@@ -84,6 +84,16 @@ def injected(header: Header, scanned: datetime) -> datetime:
     latest = scanned + timedelta(seconds=LONGEST_LEAD)
     moment = datetime.combine(latest.date(), clock)
     return moment if moment <= latest else moment - timedelta(days=1)
+
+
+def _to_mapped_units(header: Header) -> float:
+    """An enhanced image's units are those of its real-world mapping, whose slope need not be the RescaleSlope."""
+    if header.text("Units") or not header.has("RealWorldValueSlope"):
+        return 1
+    slope = header.number("RescaleSlope", 1)
+    if header.number("RealWorldValueIntercept", 0) or header.number("RescaleIntercept", 0):
+        raise NoSuvError("its real-world mapping has an intercept, which no activity has")
+    return header.number("RealWorldValueSlope") / slope if slope else 1
 
 
 def _factor(header: Header, earliest: datetime | None) -> float:

@@ -49,7 +49,7 @@ def _pet_fields(scan: Scan, starts: list[Header]) -> dict[str, Any]:
     with suppress(ScanError):
         fields |= {"InjectedRadioactivity": dose_bq(header) / 1e6, "InjectedRadioactivityUnits": "MBq"}
     # A frame starts with its earliest bed position. Only gaps and the time of day are given, which a release keeps.
-    moments = [[acquired(scan.header(image)) for image in frame] for frame in scan.series.frames]
+    moments = [list(map(acquired, scan.headers(frame))) for frame in scan.series.frames]
     if all(map(all, moments)):
         times = [min(filter(None, frame)) for frame in moments]
         fields |= {"TimeZero": f"{times[0]:%H:%M:%S}", "ScanStart": 0}
