@@ -90,26 +90,30 @@ def release(folder: Path, peers: Path) -> None:
     alone, together = (petveil("deface", where, "--out", work / where.name, "--workers=1") for where in (one, export))
     if {row["outcome"] for row in read_rows(work / "export/scans.csv")} != {"defaced"}:
         sys.exit("petveil did not release every scan")
-    theirs = _peers(one, work, peers)
     further = (together.cpu - alone.cpu) / (STUDIES - 1)
-    print(f"{sum(path.is_file() for path in one.rglob('*'))} files a study. The three in turn: {theirs:.1f} s")
-    for what, cpu in {"one study, with start-up": alone.cpu, "each further study": further}.items():
-        print(f"petveil, {what}: {cpu:.1f} s, {cpu / theirs:.2f} of theirs")
+    print(f"petveil: {alone.cpu:.1f} s for one study, with start-up; {further:.1f} s for each further one", flush=True)
+    theirs = _peers(one, work, peers)
+    print(f"The three in turn: {theirs:.1f} s. petveil takes {alone.cpu / theirs:.2f} and {further / theirs:.2f} of it")
 
 
 def _peers(study: Path, work: Path, peers: Path) -> float:
     """niimath is charged for both scans. Where it misses the face, it is charged its time on a head alone."""
 
     def cpu(name: str, *command: object) -> float:
-        print(f"{name}: {(cost := measure('env', '-u', 'PYTHONPATH', *command, allowed=(0,))).cpu:.1f} s", flush=True)
+        print(f"{name}: {(cost := measure('env', '-u', 'PYTHONPATH', *command, allowed=(0, 1))).cpu:.1f} s", flush=True)
         return cost.cpu
 
     def niimath(scan: Path, region: Path) -> float | None:
         program = next(peers.glob("lib/*/site-packages/niimath/bin/niimath"))
         template = work / f"heads/p{STUDIES}_ct.nii.gz"
+        for earlier in work.glob("theirs.nii*"):
+            earlier.unlink()
         seconds = cpu(
             f"niimath, {scan.name}", program, scan, "-deface", template, work / "keep.nii", work / "theirs.nii"
         )
+        if not any(work.glob("theirs.nii*")):
+            print("  it could not register the scan")
+            return None
         before, after, face = (
             nib.as_closest_canonical(nib.load(p)) for p in (scan, next(work.glob("theirs.nii*")), region)
         )
@@ -122,10 +126,11 @@ def _peers(study: Path, work: Path, peers: Path) -> float:
 
     region = nib.load(work / f"regions/masks/p{STUDIES}_ct.nii.gz")
     nib.save(nib.Nifti1Image(1 - np.asanyarray(region.dataobj), region.affine), work / "keep.nii")
-    total = cpu("dcm2niix", peers / "bin/dcm2niix", "-f", "%m", "-o", work, study)
-    on_a_head = niimath(work / "heads/p0_ct.nii.gz", work / "regions/masks/p0_ct.nii.gz")
-    for name in ("CT", "PT"):
-        seconds = niimath(work / f"{name}.nii", next((work / "0/masks").rglob(f"{name}-*"))) or on_a_head
+    total = cpu("dcm2niix", peers / "bin/dcm2niix", "-f", "%s", "-o", work, study)
+    heads = (niimath(head, work / "regions/masks" / head.name) for head in sorted((work / "heads").iterdir()))
+    on_a_head = next(filter(None, heads), None)
+    for number, name in enumerate(("CT", "PT"), 1):
+        seconds = niimath(work / f"{number}.nii", next((work / "0/masks").rglob(f"{name}-*"))) or on_a_head
         if seconds is None:
             sys.exit("niimath registered neither the scan nor a head")
         (work / name).mkdir()

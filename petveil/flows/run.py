@@ -112,7 +112,7 @@ class Run:
 
         def finish(scan: ScanFile, begun: ScanResult | Future[ScanResult]) -> ScanResult:
             try:
-                result = begun if isinstance(begun, ScanResult) else begun.result()
+                result = begun if isinstance(begun, ScanResult) else replace(begun.result(), scan=scan)
             except ScanError as error:
                 result = replace(self._failed(scan, str(error), public_cause(error)), computed=True)
                 if self._has_changed(scan):

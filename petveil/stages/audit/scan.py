@@ -60,7 +60,8 @@ def audit_scan(store: Store, cohort: Location, scan: ScanFile, settings: Setting
     hidden = stored.facts["hidden"] + (hidden_keys(beside(cohort, scan.sidecar)) if scan.sidecar else [])
     result = _judged(scan, receipts, hidden, settings)
     group.write(plan_key(scan, settings), result.facts(), files=group.holdings(*receipts))
-    return replace(result, computed=preview is not None or before is None or before.facts["keys"] != result.keys)
+    is_computed = preview is not None or before is None or before.facts["keys"] != result.keys
+    return replace(result, scan=scan.without_headers(), computed=is_computed)
 
 
 def _store_head(

@@ -35,7 +35,8 @@ def deface_study(
             release = replace(release, stamp=release.stamp_among(output.stamps(release.files)))
         group = output.store.root / "defaced" / original.result.scan.id
         group.write(job.key, release.facts(), files=group.holdings(*release.keys.keys() - {FLOOR}))
-        releases.append(release)
+        answer = replace(original.result, scan=original.result.scan.without_headers())
+        releases.append(replace(release, original=answer))
     return releases
 
 

@@ -50,7 +50,7 @@ class ScanFile:
     is an nnU-Net channel or label, and of no use without the rest of its study. `structures` are the names
     that dataset.json gives to a mask's labels, by their values.
     `patient` is empty for a stray file, such as a PDF, that is nobody's.
-    A DICOM `series` has a path that is made from its tags, and its files as its `parts`.
+    A DICOM `series` has a path that is made from its tags. `dicom_files` sums up its `parts` for a table.
     """
 
     id: str
@@ -66,18 +66,16 @@ class ScanFile:
     is_of_case: bool = False
     structures: tuple[str, ...] = ()
     series: Series | None = field(default=None, repr=False, compare=False)
+    dicom_files: str = ""
 
     @property
     def dicom_patient(self) -> str:
         """What tells a series' patient from all others, in every batch. Empty for any other file."""
         return self.path.partition("/")[0] if self.series and self.series.facts.series else ""
 
-    @property
-    def dicom_files(self) -> str:
-        if not self.series:
-            return ""
-        first, count = min(record.name for record in self.series.records), len(self.series.records)
-        return f"{first} and {count - 1:,} more" if count > 1 else first
+    def without_headers(self) -> ScanFile:
+        """For a worker's answer. Sent back with each, the index would be held several times over."""
+        return replace(self, series=None)
 
 
 @dataclass(frozen=True)
@@ -275,6 +273,7 @@ def _series_file(placed: Placed, entries: dict[str, Entry]) -> ScanFile:
     parts = tuple(dict.fromkeys(record.path for record in series.records))
     records = (*series.records, *(series.reference.records if series.reference else ()))
     stamps = "\0".join([series.cause, *(f"{record.name}\0{entries[record.path].stamp}" for record in records)])
+    first, others = min(record.name for record in series.records), len(series.records) - 1
     return ScanFile(
         id=id_of(path),
         path=path,
@@ -287,6 +286,7 @@ def _series_file(placed: Placed, entries: dict[str, Entry]) -> ScanFile:
         unreadable=series.cause or None,
         sidecar=None,
         series=series,
+        dicom_files=f"{first} and {others:,} more" if others else first,
     )
 
 

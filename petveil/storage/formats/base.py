@@ -106,7 +106,7 @@ class VoxelLayout:
             elif (self.slope, self.intercept) == (1, 0):
                 return stored.astype(np.float32, copy=False)
             else:
-                slope, intercept = np.float32(self.slope), np.float32(self.intercept)
+                slope, intercept = np.array([[self.slope], [self.intercept]], np.float32)
             values = stored.astype(np.float32)  # one new array, as fresh memory costs more than the arithmetic
             if np.any(slope != 1):
                 values *= slope

@@ -70,7 +70,7 @@ class Mask:
 
     def reach_past(self, scan: Scan) -> dict[int, float]:
         """By label, the length in mm over which it lies beyond the scan's first and last slices."""
-        to_indices, points = np.linalg.inv(scan.lattice.affine), defaultdict(list)
+        to_indices, points = np.linalg.inv(scan.lattice.affine), defaultdict[int, list[np.ndarray]](list)
         with naming(*self.source):
             for item in self.header.sequence("ROIContourSequence"):
                 points[item.integer("ReferencedROINumber")] += map(points_of, item.sequence("ContourSequence"))
