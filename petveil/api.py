@@ -119,18 +119,21 @@ def phantom(
     whole_body: bool = False,
     cut: bool = False,
     arms: bool = False,
+    dicom: bool = False,
 ) -> None:
-    """Write a synthetic PET/CT cohort in AutoPET's layout."""
+    """Write a synthetic PET/CT cohort in AutoPET's layout, or as a DICOM export."""
     from petveil.flows.phantom import draw_all
     from petveil.stages.phantom import phantom_jobs
     from petveil.storage.files import locate, output_errors
 
     with output_errors(locate(folder)):
-        recipe = {"whole_body": whole_body, "cut": cut, "arms": arms}
+        recipe = {"whole_body": whole_body, "cut": cut, "arms": arms, "dicom": dicom}
         draw_all(phantom_jobs(locate(folder), patients=patients, seed=seed, visits=visits, **recipe))
 
 
-def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None) -> AuditSummary:
+def demo(
+    out: Where = "petveil-demo", *, patients: int = 12, workers: int | None = None, dicom: bool = False
+) -> AuditSummary:
     """Write phantoms to `out/phantoms`, and audit them into `out`."""
     from petveil.storage.files import locate, make_folder, output_errors
     from petveil.storage.release.overwriting import check_output
@@ -142,7 +145,7 @@ def demo(out: Where = "petveil-demo", *, patients: int = 12, workers: int | None
         if (folder / "store.zarr").exists() and not cohort.exists():
             raise PetveilError(f"{folder}: the demo would replace the audit that it holds; choose another --out")
         make_folder(folder)
-    phantom(cohort, patients=patients)
+    phantom(cohort, patients=patients, dicom=dicom)
     return audit(cohort, out, workers=workers)
 
 

@@ -30,7 +30,9 @@ readers.app.add_typer(collect.app)
 app.add_typer(readers.app, name="readers")
 app.add_typer(serve.app)
 
-Cohort = Annotated[str, typer.Argument(help="A folder of scans, a manifest, or one file; local or s3://.")]
+Cohort = Annotated[
+    str, typer.Argument(help="A folder of scans, a DICOM export, a manifest, or one file; local or s3://.")
+]
 Out = Annotated[str, typer.Option(help="The folder for the results; local or s3://.", metavar="DIR")]
 Results = Annotated[str, typer.Argument(help="The folder that --out named.", metavar="DIR")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
@@ -42,6 +44,7 @@ Patients = Annotated[
     list[str] | None, typer.Option("--patient", help="Redo this patient only; may be repeated.", metavar="ID")
 ]
 People = Annotated[int, typer.Option(help="How many synthetic patients.", metavar="N")]
+AsDicom = Annotated[bool, typer.Option("--dicom", help="Write the phantoms as a hospital's DICOM export.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary to stdout as JSON.")]
 
 
@@ -192,14 +195,23 @@ def phantom(
     whole_body: Annotated[bool, typer.Option("--whole-body", help="From the crown to the thighs.")] = False,
     cut: Annotated[bool, typer.Option("--cut", help="End the scans between nose and brow.")] = False,
     arms: Annotated[bool, typer.Option("--arms", help="Raise the arms beside the head.")] = False,
+    dicom: AsDicom = False,
 ) -> None:
     """Write a synthetic PET/CT cohort."""
-    api.phantom(folder, patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms)
+    api.phantom(
+        folder, patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms, dicom=dicom
+    )
     print(f"Wrote {patients} synthetic patient{'s' * (patients != 1)} to {folder}")
 
 
 @app.command()
-def demo(out: Out = "petveil-demo", patients: People = 12, workers: Workers = None, as_json: AsJson = False) -> None:
+def demo(
+    out: Out = "petveil-demo",
+    patients: People = 12,
+    workers: Workers = None,
+    dicom: AsDicom = False,
+    as_json: AsJson = False,
+) -> None:
     """Make a small synthetic cohort, and audit it."""
     _run(api.demo, **locals())
 

@@ -28,6 +28,7 @@ from petveil.storage.store.blocks import drop_blocks
 from petveil.storage.store.groups import Store, remove_folder
 from petveil.storage.store.ledger import AS_DEFACED, Ledger
 from petveil.storage.store.lock import exclusive
+from petveil.storage.store.results import DICOM_INDEX
 
 
 def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]:
@@ -76,6 +77,7 @@ def forget_patient(out: Location, patient: str, *, undo: bool) -> dict[str, Any]
         for section in ("denoised", "defaced", "failures", "scans"):
             for scan_id in ids:
                 (store.root / section / scan_id).remove()
+        (store.root / DICOM_INDEX).remove()
         forget_in_training(store, alias)
         ledger.unlist(ids)
         sweep_drafts(out, FOLDERS)

@@ -141,7 +141,7 @@ def test_bad_files_are_unassessed_and_the_rest_finish(cohort, out):
     assert summary["verdicts"] == {"face": 5, "head": 0, "defaced": 0, "no_head": 0, "unassessed": 2}
     failed = {scan["path"]: scan["reason"] for scan in petveil.status(out)["scans"] if scan["state"] == "failed"}
     assert "not a NIfTI" in failed["PETCT_0001/visit 0/SUV.nii"]
-    assert "dcm2niix" in failed["dicom/1.dcm"]
+    assert "cut short" in failed["dicom/1.dcm"]
     save_study(cohort, 1)
     assert counts(petveil.audit(cohort, out)) == (1, 5)
     assert petveil.status(out)["files"] == {"done": 6, "failed": 1, "to_do": 0}
