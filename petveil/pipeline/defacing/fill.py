@@ -70,7 +70,7 @@ def palette(levels: Levels, dtype: np.dtype, slope: float, intercept: float, *, 
     return stored.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
 
-def level_points(region: Region, skin: Skin) -> tuple[np.ndarray, np.ndarray]:
+def level_points(region: Region, skin: Skin | None) -> tuple[np.ndarray, np.ndarray]:
     """World points in the air before the face, and in the tissue beneath it, from which to take a fill's two values."""
     rays = feature_rays()[::2]
     air, tissue = (
@@ -79,8 +79,9 @@ def level_points(region: Region, skin: Skin) -> tuple[np.ndarray, np.ndarray]:
         )
         for offsets in (np.array([18, 24, 30]), np.array([-4, -8, -12, -16]))
     )
-    # A sinus, or what another tool has cut away, would darken the fill.
-    return air, tissue[region.holds(tissue) & (skin.grid.at(tissue) > skin.level)]
+    tissue = tissue[region.holds(tissue)]
+    # A sinus, or what another tool has cut away, would darken the fill. A skull's mask has no skin.
+    return air, tissue[skin.grid.at(tissue) > skin.level] if skin else tissue
 
 
 def fill_levels(modality: Modality, air: np.ndarray, tissue: np.ndarray, usual: Levels) -> Levels:

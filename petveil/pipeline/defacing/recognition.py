@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from petveil.pipeline.defacing.extents import EGG_SIZES
 from petveil.pipeline.defacing.replacements import EGG, EGG_WITH_SCALP, Replacement, blank_face, surface_along
 from petveil.pipeline.defacing.zones import FaceZone
 from petveil.pipeline.faces.examination import Examination
@@ -20,6 +21,8 @@ from petveil.terms import Extent, Modality
 #: Kept lesions may cover a quarter of the face.
 LEAST_ON_SHAPE = 0.65
 FEWEST_RAYS = 50
+#: A little under the smallest that is ever placed. A tumour's mask can be as smooth as an egg.
+SMALLEST_SIZE = 0.9 * EGG_SIZES[0][1]
 #: The fill has one value, where any scanned tissue has noise. This many like voxels in a row are taken for fill.
 FLAT_RUN = 4
 #: `head` comes before `face`, whose shape is a part of its own.
@@ -75,7 +78,8 @@ def _place(rays: Rays, skin: Skin, start: np.ndarray, voxel_mm: float) -> np.nda
     face = in_view & (y > 0) & (z < np.interp(y, [50, 70], [-5, 27]))
     parts = (face, face & (np.abs(x) < 48), in_view & (z > 60))
     is_found = all(on_shape[part].sum() >= LEAST_ON_SHAPE * part.sum() for part in parts)
-    return pose if is_found and on_shape[face].sum() >= FEWEST_RAYS else None
+    is_head_sized = size_of(pose) > SMALLEST_SIZE
+    return pose if is_found and is_head_sized and on_shape[face].sum() >= FEWEST_RAYS else None
 
 
 @cache

@@ -32,7 +32,8 @@ def remaining_face(
 ) -> Head | None:
     """`known` is the pose of a head that is accounted for, and `is_cleared` says at which poses no face can be.
 
-    If that head's face was found beyond doubt, it `is_sure`, and its other sides get only one fit each.
+    If that head's face was found beyond doubt, it `is_sure`, and its other sides get only one fit each, which
+    must be close: the edge of a replacement can stand where a nose would.
     That head and the rest of the scan each get their own share of the fits, or its many good outlines would crowd out
     a second head. A face at another voxel size raises ScanError.
     """
@@ -45,7 +46,11 @@ def remaining_face(
         return known is None or bool(np.linalg.norm(transform(pose - known, MIDDLE)) > SAME_HEAD_MM)
 
     def is_a_face(head: Head) -> bool:
-        return not is_cleared(head.pose) and (head.shows_face or (is_elsewhere(head.pose) and head.needs_a_look))
+        if is_cleared(head.pose):
+            return False
+        if is_elsewhere(head.pose):
+            return head.shows_face or head.needs_a_look
+        return head.shows_face and (head.is_close or not is_sure)
 
     search, heads = search_in(overview, levels, modality), list[Head]()
     candidates = [one for look in search.looks for one in look() if not is_cleared(one.pose)]

@@ -87,7 +87,7 @@ class FileWriter:
             moved = marked.moved(one.region.moved_from(treatment.placements[0].region)).on(layout.lattice)
             kept = union(layout.lattice, [marked, moved]).between(one.region.box(layout.lattice)[0])
             patch = Patch(one.region, layout.lattice, kept)
-            fills.append(Fill(one.part, patch, _fill_levels(one.part, patch)))
+            fills.append(Fill(one.part, patch, _fill_levels(one.part, patch, has_no_skin=treatment.has_no_skin)))
         measurements = Measurements(treatment.placements, plan.lesions, lesions)
         fill_of = {frame: fill for fill in fills for frame in fill.part.frames}
         changes = staged.deface(fill_of, measurements, has_no_skin=treatment.has_no_skin)
@@ -103,11 +103,11 @@ class FileWriter:
         return replace(release, voxels_changed=changes.voxels, ml_changed=changes.ml, tissue_ml=tissue_ml)
 
 
-def _fill_levels(part: Original, patch: Patch) -> dict[int, Levels]:
+def _fill_levels(part: Original, patch: Patch, *, has_no_skin: bool) -> dict[int, Levels]:
     """One for each of its frames."""
     layout, modality = part.volume.layout, part.result.modality
     box = patch.region.box(layout.lattice)
-    skin = part.skin if part.locates_face else part.skin_around(patch.region.pose)
+    skin = None if has_no_skin else part.skin if part.locates_face else part.skin_around(patch.region.pose)
     places = [Voxels.at(layout.lattice.cropped(box), points) for points in level_points(patch.region, skin)]
     found: dict[int, list[list[np.ndarray]]] = {frame: [[np.zeros(0)], [np.zeros(0)]] for frame in part.frames}
     # A CT's levels are known, unless its other frames are channels of another kind.

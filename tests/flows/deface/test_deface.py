@@ -176,7 +176,7 @@ def test_files_that_do_not_share_a_frame_get_their_own_regions(cohort, out, move
 def test_two_people_get_the_same_new_face(cohort, out):
     for patient in range(3):
         save_study(cohort, patient)
-    summary = petveil.deface(cohort, out)
+    summary = petveil.deface(cohort, out, extent="face")
     assert "cannot tell a match from luck" in (out / "report.html").read_text()
     ids = [row["id"] for row in scans(out).values() if row["modality"] == "CT"]
     spread = {

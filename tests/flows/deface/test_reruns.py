@@ -339,7 +339,7 @@ def test_nothing_is_released_until_the_faces_are_shown_not_to_match(tmp_path, ou
     assert deface(later, "faces_still_match", add=True) == (1, 1)
     assert deface(later, add=True) == (3, 0)
     assert before[0].items() < files(out / "cohort").items() and before[1] == files(out / "masks")
-    assert len(rows(out / "matches.csv")) == 6
+    assert len(rows(out / "matches.csv")) == 8
 
 
 def after(matcher="surface", *, patients=10, misses=0, gallery=10, hits=0):

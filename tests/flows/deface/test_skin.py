@@ -63,7 +63,7 @@ def test_a_header_that_says_defaced_is_not_believed(cohort, out):
 def test_a_second_face_beside_a_replaced_one_is_not_called_defaced(cohort, out, tmp_path):
     save_study(cohort, 0, props=())
     petveil.deface(cohort, out)
-    both = np.concatenate([stored(released(out, CT)), study(1, props=()).ct.round().astype("i2")])
+    both = np.concatenate([stored(released(out, CT)), study(props=()).ct.round().astype("i2")])
     save(tmp_path / "both/ct.nii", both, study(props=()).affine)
     assert petveil.audit(tmp_path / "both", tmp_path / "again")["verdicts"]["face"] == 1
 
@@ -71,11 +71,11 @@ def test_a_second_face_beside_a_replaced_one_is_not_called_defaced(cohort, out, 
 def test_a_folder_keeps_its_extent_until_another_is_asked_for(cohort, out):
     save_study(cohort, 0)
     petveil.deface(cohort, out, extent="face")
-    deep = changed(cohort, out, CT)
+    deep, body = changed(cohort, out, CT), study().ct > -480
     assert petveil.deface(cohort, out)["run"]["computed"] == 0
     assert np.array_equal(changed(cohort, out, CT), deep)
     petveil.deface(cohort, out, extent="skin")
-    assert changed(cohort, out, CT).sum() < 0.7 * deep.sum()
+    assert (changed(cohort, out, CT) & body).sum() < 0.7 * (deep & body).sum()
 
 
 def test_the_bared_floor_is_matched_too(cohort, out):
