@@ -26,6 +26,7 @@ class Outcome(StrEnum):
 
     DEFACED = "defaced"
     NO_HEAD = "no_head"
+    BY_DECISION = "by_decision"
     WITHHELD = "withheld"
 
 
