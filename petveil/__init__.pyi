@@ -1,10 +1,14 @@
 from . import readers as readers
+from . import review as review
+from .api import apply as apply
 from .api import audit as audit
+from .api import decide as decide
 from .api import deface as deface
 from .api import demo as demo
 from .api import forget as forget
 from .api import models as models
 from .api import phantom as phantom
+from .api import sign as sign
 from .api import status as status
 from .api import verify as verify
 from .errors import PetveilError as PetveilError

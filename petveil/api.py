@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from petveil.errors import PetveilError
 
 if TYPE_CHECKING:
-    from petveil.report.status import Status
+    from petveil.report.status import SignatureStatus, Status
     from petveil.report.summary import AuditSummary, DefaceSummary
 
 Where = str | os.PathLike[str]
@@ -50,12 +50,18 @@ def deface(
     prune: bool | None = None,
     authors: Sequence[str] | None = None,
     licence: str | None = None,
+    table: Where | None = None,
+    columns: Sequence[str] | None = None,
+    id_column: str | None = None,
+    sheet: str | None = None,
+    dates: str | None = None,
     **options: Any,
 ) -> DefaceSummary:
     """Write a copy without faces to `out/cohort`, audit it again, and return what `summary.json` holds.
 
     If `cohort` lacks scans that `out` released earlier, `add` keeps them and `prune` removes them; with neither, the
-    run stops. `authors` and `licence` go into the data set's description, and stay. `options` are those of `audit`.
+    run stops. `authors` and `licence` go into the data set's description, and stay. So do the `columns` of a
+    `table`, in `clinical.csv`. Recorded decisions are applied. `options` are those of `audit`.
     """
     from petveil.flows.deface import run_deface
 
@@ -71,18 +77,70 @@ def deface(
             "prune": prune,
             "authors": authors,
             "licence": licence,
+            "table": _given(table),
+            "columns": columns,
+            "id_column": id_column,
+            "sheet": sheet,
+            "dates": dates,
         }
     }
     return run_deface(*_arguments(cohort, out, flags, **options))
 
 
+def decide(
+    out: Where,
+    path: str,
+    decision: str,
+    *,
+    by: str,
+    reason: str = "",
+    with_face: bool = False,
+    at: Sequence[Sequence[float]] = (),
+    label: float | None = None,
+    frame: int = 0,
+) -> dict[str, Any]:
+    """Record a decision on the scan with this `path` in `scans.csv`, and return it. The next defacing applies it.
+
+    `decision` is `release`, `reject`, `undo`, `mark-face` with the nose and both eyes `at` points in world mm (RAS),
+    or `keep` or `replace` with one such point in a PET, or with a mask's `label`.
+    """
+    from petveil.stages.review import deciding
+    from petveil.storage.files import locate
+    from petveil.storage.release.review.decisions import Act
+
+    if (word := decision.strip().lower()) not in Act:
+        raise PetveilError(f"{decision!r} is no decision; give one of {', '.join(Act)}")
+    points: Any = tuple(tuple(map(float, point)) for point in at)
+    wish = deciding.Wish(Act(word), by, reason, with_face, points, None if label is None else (frame, float(label)))
+    made, standing = deciding.decide(locate(out), os.fspath(path), wish)
+    facts = {name: str(getattr(made, name)) for name in ("name", "path", "act", "wording", "by", "reason", "date")}
+    return facts | {"standing": [f"{one.by} {one.wording}" for one in standing.decisions]}
+
+
+def apply(out: Where, *, workers: int | None = None) -> DefaceSummary:
+    """Deface again, with the source and settings of the last defacing into `out`, so that decisions take effect."""
+    from petveil.stages.review.standing import required_cases
+    from petveil.storage.files import locate
+
+    cases = required_cases(locate(out))
+    return deface(cases.source, out, workers=workers, **cases.settings)
+
+
+def sign(out: Where, *, by: str) -> SignatureStatus:
+    """Verify a release in which every scan is settled, and write the dated record of it, whose path is returned."""
+    from petveil.stages.review import signing
+    from petveil.storage.files import locate
+
+    return signing.sign(locate(out), by)
+
+
 def verify(out: Where) -> list[str]:
-    """How `out/cohort` differs from what passed the second audit. Empty means not at all."""
+    """How `out/cohort` differs from what passed, was decided and was signed. Empty means not at all."""
+    from petveil.stages.review import standing
     from petveil.storage.files import locate, output_errors
-    from petveil.storage.release import manifest
 
     with output_errors(locate(out)):
-        return manifest.verify(locate(out))
+        return standing.verify(locate(out))
 
 
 def forget(out: Where, patient: str, *, undo: bool = False) -> dict[str, Any]:
@@ -94,7 +152,7 @@ def forget(out: Where, patient: str, *, undo: bool = False) -> dict[str, Any]:
 
 
 def status(out: Where) -> Status:
-    """The latest run's state, and each file's state, verdict, reason and opaque patient id."""
+    """The latest run's state, where the release stands, and each file's state, verdict, reason and opaque id."""
     from petveil.stages.status import read_status
     from petveil.storage.files import locate
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from petveil import api
-from petveil.cli import collect, readers, serve
+from petveil.cli import collect, readers, release, serve
+from petveil.cli.release import AsJson, Results, Workers, show_summary
 from petveil.errors import PetveilError
 from petveil.report import console
 
@@ -29,15 +31,14 @@ app = typer.Typer(
 readers.app.add_typer(collect.app)
 app.add_typer(readers.app, name="readers")
 app.add_typer(serve.app)
+app.add_typer(release.app)
 
 Cohort = Annotated[
     str, typer.Argument(help="A folder of scans, a DICOM export, a manifest, or one file; local or s3://.")
 ]
 Out = Annotated[str, typer.Option(help="The folder for the results; local or s3://.", metavar="DIR")]
-Results = Annotated[str, typer.Argument(help="The folder that --out named.", metavar="DIR")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", metavar="FILE")]
 Models = Annotated[str | None, typer.Option(help="Read the face models here, and fetch nothing.", metavar="DIR")]
-Workers = Annotated[int | None, typer.Option(help="Local worker processes; by default one a core.", metavar="N")]
 Scheduler = Annotated[str | None, typer.Option(help="Use this Dask scheduler's workers.", metavar="ADDRESS")]
 OnlyFailed = Annotated[bool, typer.Option("--only-failed", help="Work only on patients who failed last time.")]
 Patients = Annotated[
@@ -45,7 +46,6 @@ Patients = Annotated[
 ]
 People = Annotated[int, typer.Option(help="How many synthetic patients.", metavar="N")]
 AsDicom = Annotated[bool, typer.Option("--dicom", help="Write the phantoms as a hospital's DICOM export.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the summary to stdout as JSON.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -123,6 +123,15 @@ def deface(
         str | None,
         typer.Option("--licence", "--license", help="The data set's licence, such as CC-BY-4.0.", metavar="NAME"),
     ] = None,
+    table: Annotated[str | None, typer.Option(help="A clinical table, as CSV or Excel.", metavar="FILE")] = None,
+    columns: Annotated[
+        str | None, typer.Option(help="The table's columns to release, as cohort/clinical.csv.", metavar="A,B")
+    ] = None,
+    id_column: Annotated[
+        str | None, typer.Option(help="The table's column of patients; by default it is found.", metavar="NAME")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The workbook's sheet to read.", metavar="NAME")] = None,
+    dates: Annotated[str | None, typer.Option(help="dmy or mdy, if the table's dates could be either.")] = None,
     config: Config = None,
     models: Models = None,
     workers: Workers = None,
@@ -140,9 +149,13 @@ def deface(
 
 @app.command()
 def verify(out: Results, as_json: AsJson = False) -> None:
-    """Check that DIR/cohort holds exactly the files that passed. Exits 1 if not."""
+    """Check that DIR/cohort holds exactly the files that passed, and were signed. Exits 1 if not."""
     faults = api.verify(out)
-    print(json.dumps({"faults": faults}, indent=1) if as_json else console.verify_text(faults, out))
+    print(
+        json.dumps({"faults": faults}, indent=1)
+        if as_json
+        else console.verify_text(faults, out, release.status_of(out))
+    )
     raise typer.Exit(1 if faults else 0)
 
 
@@ -156,6 +169,10 @@ def forget(
     """Remove all that was derived from one patient. Later runs pass over their files."""
     removed = api.forget(out, patient, undo=undo)
     print(json.dumps(removed, indent=1) if as_json else console.forget_text(removed))
+    if not as_json and (standing := release.status_of(out)):
+        print(console.next_step(standing | {"awaiting": 0, "is_current": False}, out))
+    elif not as_json:
+        print(f"Next, audit again: petveil audit COHORT --out {shlex.quote(out)}")
 
 
 @app.command()
@@ -173,6 +190,8 @@ def status(
     """Show what is done, what failed and why; also during a run."""
     found = api.status(out)
     print(json.dumps(found, indent=1) if as_json else console.status_text(found, patients or [], everything))
+    if not as_json and found["run"].get("state") == "finished":
+        print(f"\n{console.next_step(found['release'], out)}")
 
 
 @app.command(name="models")
@@ -183,7 +202,8 @@ def fetch_models(
 
     Bring DIR to that machine, and give it as --models.
     """
-    print(f"The face models are in {api.models(folder)}")
+    print(f"The face models are in {(found := api.models(folder))}")
+    print(f"Next, audit a cohort: petveil audit COHORT --out DIR --models {shlex.quote(found)}")
 
 
 @app.command()
@@ -202,6 +222,7 @@ def phantom(
         folder, patients=patients, seed=seed, visits=visits, whole_body=whole_body, cut=cut, arms=arms, dicom=dicom
     )
     print(f"Wrote {patients} synthetic patient{'s' * (patients != 1)} to {folder}")
+    print(f"Next, audit them: petveil audit {shlex.quote(folder)} --out DIR")
 
 
 @app.command()
@@ -219,8 +240,7 @@ def demo(
 def _run(verb: Callable[..., Any], *, as_json: bool, **options: Any) -> None:
     """A flag that was not given is left out, so that a settings file can set it."""
     summary = verb(**{name: value for name, value in options.items() if value is not None and value is not False})
-    print(json.dumps(summary, indent=1) if as_json else console.summary_text(summary, options["out"]))
-    raise typer.Exit(1 if console.has_gaps(summary) else 0)
+    show_summary(summary, options["out"], options.get("cohort"), as_json=as_json)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from petveil.report.status import FileState, ScanState, Status
+from petveil.report.status import FileState, ReleaseStatus, ScanState, SignatureStatus, Status
 from petveil.terms import Outcome, Verdict
 
 if TYPE_CHECKING:
@@ -14,11 +14,61 @@ MOST_FAILURES_LISTED = 40
 
 
 def has_gaps(summary: Summary) -> bool:
+    """Whether some scan is unassessed or withheld, and no person has settled it."""
+    from petveil.report.findings import awaiting
     from petveil.report.summary import is_defacing
 
-    return bool(
-        summary["verdicts"][Verdict.UNASSESSED] or (is_defacing(summary) and summary["outcomes"][Outcome.WITHHELD])
+    if is_defacing(summary) and "decisions" in summary:
+        return bool(awaiting(summary) or summary["decisions"]["unread"])
+    return bool(summary["verdicts"][Verdict.UNASSESSED] or (is_defacing(summary) and awaiting(summary)))
+
+
+def next_step(release: ReleaseStatus | None, out: str, cohort: str = "COHORT") -> str:
+    """What is left to do, with the command that does it."""
+    folder = _printable(shlex.quote(out))
+    if not release:
+        return f"Next, write a copy without faces: petveil deface {_printable(shlex.quote(cohort))} --out {folder}"
+    if release["awaiting"]:
+        scans = "scan that awaits" if release["awaiting"] == 1 else "scans that await"
+        return f"Next, look at the {release['awaiting']:,} {scans} a decision: petveil review {folder}"
+    if release["to_apply"] or not release["is_current"]:
+        what = "apply the decisions" if release["to_apply"] else "bring the release up to date"
+        return f"Next, {what}: petveil apply {folder}"
+    if release["held_back"]:
+        return f"Next, look at the scans that are held back, and reject any that match: petveil review {folder}"
+    if not release["proven"] + release["by_decision"]:
+        return f"No scan is released, so there is nothing to sign. To look again: petveil review {folder}"
+    if not release["signature"] or release["signature"]["void"]:
+        return f"Next, sign the release{' again' * bool(release['signature'])}: petveil sign {folder} --by NAME"
+    return f"Nothing is left to do. Just before sharing, check it once more: petveil verify {folder}"
+
+
+def signature_text(signature: SignatureStatus) -> str:
+    signed = f"Signed by {signature['by']} on {signature['date'][:10]}"
+    return _printable(
+        f"{signed}; void, as {signature['void']}." if signature["void"] else f"{signed}: {signature['record']}"
     )
+
+
+def release_lines(release: ReleaseStatus) -> list[str]:
+    counts = {
+        "proven": release["proven"],
+        "released by decision": release["by_decision"],
+        "rejected": release["rejected"],
+        "held back": release["held_back"],
+        "awaiting a decision": release["awaiting"],
+    }
+    return [
+        f"Release: {_counts(counts)}",
+        *([f"Decisions not yet applied: {release['to_apply']:,}"] if release["to_apply"] else []),
+        signature_text(release["signature"]) if release["signature"] else "Not signed.",
+    ]
+
+
+def decision_text(decision: Mapping[str, Any]) -> str:
+    stands = "; ".join(decision["standing"]) or "none, so petveil's own finding does"
+    recorded = f"{decision['path']}: recorded that {decision['by']} {decision['wording']}."
+    return "\n".join(map(_printable, [recorded, f"Decisions that stand: {stands}."]))
 
 
 def summary_text(summary: Summary, out: str) -> str:
@@ -34,6 +84,9 @@ def summary_text(summary: Summary, out: str) -> str:
         f"Verdicts: {_counts(summary['verdicts'])}",
         f"Outcomes: {_counts(summary['outcomes'])}" if is_defacing(summary) else None,
         *findings.of_earlier_runs(summary),
+        *findings.of_decisions(summary),
+        *map(_printable, findings.of_the_table(summary)),
+        findings.of_the_signature(summary),
         *_matching_lines(summary),
         findings.guessed_grouping(summary, f"{folder}/"),
     ]
@@ -88,6 +141,7 @@ def status_text(status: Status, patients: Sequence[str], everything: bool) -> st
     if cause := run.get("cause"):
         lines.append(f"  {_printable(cause)}. Run the same command again to go on.")
     lines += [f"Files: {_counts(status['files'])}", f"Verdicts: {_counts(status['verdicts'])}"]
+    lines += release_lines(status["release"]) if status["release"] else []
     if patients:
         listed = [scan for scan in status["scans"] if scan["patient"] in patients or scan["opaque_id"] in patients]
         lines += [] if listed else ["No patient has that name or id."]
@@ -107,15 +161,17 @@ def _needs_a_look(scan: ScanState) -> bool:
     return scan["state"] == FileState.FAILED or bool(scan["state"] == FileState.TO_DO and scan["reason"])
 
 
-def verify_text(faults: Sequence[str], out: str) -> str:
+def verify_text(faults: Sequence[str], out: str, release: ReleaseStatus | None = None) -> str:
     if not faults:
-        return f"{out.rstrip('/')}/cohort holds exactly the files that passed."
-    return "\n".join(
-        [
-            *map(_printable, faults),
-            "Do not share this folder. Running petveil deface again restores it, or says why not.",
-        ]
-    )
+        lines = [f"{out.rstrip('/')}/cohort holds exactly the files that passed."]
+        if release and release["signature"] and not release["awaiting"]:
+            return "\n".join([*lines, signature_text(release["signature"]), "Nothing is left to do: it can be shared."])
+        return "\n".join([*lines, *([next_step(release, out)] if release else [])])
+    lines = list(map(_printable, faults))
+    if all(fault.startswith(("signature void", "decision not applied")) for fault in faults):
+        return "\n".join([*lines, "Do not share this folder yet.", next_step(release, out)])
+    lines.append("Do not share this folder. Running petveil deface again restores it, or says why not.")
+    return "\n".join([*lines, next_step(release and release | {"awaiting": 0, "is_current": False}, out)])
 
 
 def forget_text(removed: dict[str, Any]) -> str:

@@ -45,7 +45,49 @@ def doubt(summary: DefaceSummary) -> str | None:
 
 
 def released(summary: DefaceSummary) -> int:
-    return summary["outcomes"][Outcome.DEFACED] + summary["outcomes"][Outcome.NO_HEAD]
+    return sum(count for outcome, count in summary["outcomes"].items() if outcome != Outcome.WITHHELD)
+
+
+def awaiting(summary: DefaceSummary) -> int:
+    """The withheld scans that no person has rejected."""
+    return summary["outcomes"][Outcome.WITHHELD] - (summary["decisions"]["rejected"] if "decisions" in summary else 0)
+
+
+def of_decisions(summary: Summary) -> list[str]:
+    if not is_defacing(summary) or not (counts := summary.get("decisions")):
+        return []
+    with_face = f", {counts['released_with_face']:,} with a face" * bool(counts["released_with_face"])
+    fates = (
+        (counts["released"], f"released unchanged by a person's decision, and not proven free of a face{with_face}"),
+        (counts["rejected"], "rejected by a person"),
+        (counts["faces_marked"], "had the face marked by a person"),
+        (counts["lapsed"], "had a decision that no longer holds, since the file changed"),
+    )
+    return [f"{count_of(count, 'scan')} {fate}." for count, fate in fates if count]
+
+
+def of_the_table(summary: Summary) -> list[str]:
+    if not is_defacing(summary) or not (table := summary.get("table")):
+        return []
+    lines = ", ".join(map(str, table["lines_without_scans"]))
+    lines += " and more" * (table["rows_without_scans"] > len(table["lines_without_scans"]))
+    gaps = (
+        (table["rows_without_scans"], "row", f"without a scan left out: line{'s' * (',' in lines)} {lines}"),
+        (table["rows_of_unreleased"], "row", "left out, since no scan of that patient is released"),
+        (table["patients_without_rows"], "released patient", "without a row; crosswalk.csv shows who"),
+    )
+    return [
+        f"clinical.csv has {count_of(table['rows'], 'row')} of {', '.join(table['columns'])}.",
+        *(f"{count_of(count, thing)} {fate}." for count, thing, fate in gaps if count),
+    ]
+
+
+def of_the_signature(summary: Summary) -> str | None:
+    if not is_defacing(summary) or not (signature := summary.get("signature")):
+        return None
+    if signature["void"]:
+        return f"The signature of {signature['date'][:10]} is void: {signature['void']}."
+    return f"This release was signed on {signature['date'][:10]}."
 
 
 def held_back(summary: Summary) -> str | None:
@@ -125,4 +167,6 @@ def _defacing_headline(summary: DefaceSummary) -> str:
         return f"{removed}; {withheld}" if done[Outcome.WITHHELD] else removed
     if done[Outcome.WITHHELD]:
         return f"No file was defaced, and {withheld}"
+    if unproven := done.get(Outcome.BY_DECISION):
+        return f"No file was defaced, and {count_of(unproven, 'file was', 'files were')} released by decision"
     return "No file shows a head, so no voxel was changed"

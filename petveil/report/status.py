@@ -33,7 +33,30 @@ class ScanState(TypedDict):
     reason: str | None
 
 
+class SignatureStatus(TypedDict):
+    """`record` is the page to print, and `void` says why the signature no longer holds."""
+
+    by: str
+    date: str
+    record: str
+    void: str | None
+
+
+class ReleaseStatus(TypedDict):
+    """Counts of scans; but `to_apply` counts decisions. Unless it `is_current`, the folder needs another defacing."""
+
+    proven: int
+    by_decision: int
+    rejected: int
+    held_back: int
+    awaiting: int
+    to_apply: int
+    is_current: bool
+    signature: SignatureStatus | None
+
+
 class Status(TypedDict):
+    release: ReleaseStatus | None
     run: RunState
     files: dict[FileState, int]
     verdicts: dict[Verdict, int]

@@ -158,7 +158,48 @@ class CohortProof(TypedDict):
     matching_unmeasured: bool
 
 
+class DecisionCounts(TypedDict):
+    """Scans; but `kept` and `replaced` count uptakes and labels. Those `released` by a person are not proven.
+
+    A person `agreed` to the release of a scan that had passed. `unread` ones were released, and cannot be read now.
+    """
+
+    awaiting: int
+    released: int
+    released_with_face: int
+    rejected: int
+    agreed: int
+    faces_marked: int
+    kept: int
+    replaced: int
+    lapsed: int
+    unread: int
+
+
+class TableFacts(TypedDict):
+    """Of the clinical table. `lines_without_scans` are the first such lines of the user's file."""
+
+    columns: list[str]
+    date_columns: list[str]
+    rows: int
+    rows_without_scans: int
+    lines_without_scans: list[int]
+    rows_of_unreleased: int
+    patients_without_rows: int
+
+
+class SignatureFacts(TypedDict):
+    """`void` says why the latest signature no longer holds."""
+
+    date: str
+    manifest: str
+    void: str | None
+
+
 class ReleaseFacts(ReleaseFindings, CohortProof):
+    decisions: DecisionCounts
+    table: TableFacts | None
+    signature: SignatureFacts | None
     held_back: int
     kept_from_earlier: int
     pruned: int

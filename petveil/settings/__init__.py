@@ -48,6 +48,8 @@ TOML_HINTS = {
     "\xa0": "it holds a no-break space, as text copied from a web page does",
     "“": "it holds curly quotes",
 }
+#: The settings of a defacing whose effect the output folder keeps, so that they are given only once.
+REMEMBERED = ("authors", "licence", "table", "columns", "id_column", "sheet", "dates")
 EVERY_LANDMARK_MATCHER = ("surface", "unaligned", "icp", "procrustes")
 #: What the paper preset chooses wherever nothing else was said.
 PAPER: dict[str, Any] = {
@@ -125,7 +127,7 @@ class Exclusions(Section):
 
 
 class Defacing(Section):
-    """`add` keeps, and `prune` removes, released scans that the source lacks. A folder remembers its credits."""
+    """`add` keeps, and `prune` removes, released scans that the source lacks. See also `REMEMBERED`."""
 
     extent: Annotated[Extent, AnyCase] = Extent.SKIN
     format: Annotated[Literal["source", "nifti"], AnyCase] = "source"
@@ -135,6 +137,19 @@ class Defacing(Section):
     prune: bool = False
     authors: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
     licence: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
+    table: str | None = None
+    columns: Annotated[tuple[str, ...] | None, CommaSeparated] = None
+    id_column: str | None = None
+    sheet: str | None = None
+    dates: Annotated[Literal["dmy", "mdy"], AnyCase] | None = None
+
+    @model_validator(mode="after")
+    def _table_with_columns(self) -> Self:
+        if bool(self.table) != bool(self.columns):
+            raise ValueError("give a table and the columns of it to release, as in --table FILE --columns age,sex")
+        if not self.table and (self.id_column or self.sheet or self.dates):
+            raise ValueError("id_column, sheet and dates say how to read a table; give it with --table")
+        return self
 
     @model_validator(mode="after")
     def _add_or_prune(self) -> Self:
@@ -167,11 +182,15 @@ class Settings(BaseSettings):
         """What shaped the results, without any path or address."""
         private: dict[str, Any] = dict.fromkeys(("compute", "settle_seconds", "photos", "models"), True)
         private |= {
-            "defacing": {"key_file", "add", "prune", "authors", "licence"},
+            "defacing": {"key_file", "add", "prune", *REMEMBERED},
             "training": {"weights"},
             "exclusions": {"file"},
         }
         return self.model_dump(mode="json", exclude=private)
+
+    def to_repeat(self) -> dict[str, Any]:
+        """What was given, for another defacing of the same source. That one removes nothing which the source lacks."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude={"defacing": {"prune", *REMEMBERED}})
 
     @property
     def wants_objectives(self) -> bool:

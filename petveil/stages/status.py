@@ -5,7 +5,9 @@ from collections import Counter
 from typing import cast
 
 from petveil.report.status import FileState, RunState, ScanState, Status
+from petveil.stages.review.standing import status_in
 from petveil.storage.files import Location, output_errors
+from petveil.storage.release.review.cases import CaseState, read_cases
 from petveil.storage.store.groups import Store
 from petveil.storage.store.ledger import Ledger
 from petveil.storage.store.lock import is_held
@@ -23,12 +25,18 @@ def _read_status(out: Location) -> Status:
     run, failures, waiting = cast(RunState, ledger.run()), ledger.failures(), ledger.waiting()
     if run.get("state") == "running" and not is_held(out):
         run |= {"state": "stopped", "cause": "its process ended before it had finished"}
+    cases = read_cases(store)
+    settled = {
+        i: c for i, c in (cases.scans if cases else {}).items() if c.row["decision"] and c.state != CaseState.AWAITING
+    }
 
     def row(scan: dict[str, str]) -> ScanState:
         receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"]) if "key" in scan else None
         failure = failures.get(scan["id"])
         reason: str | None
-        if failure and (not receipt or failure.get("withheld")):
+        if case := settled.get(scan["id"]):
+            state, reason = FileState.DONE, case.reason
+        elif failure and (not receipt or failure.get("withheld")):
             state, reason = FileState.FAILED, failure["reason"]
         elif "verdict" in scan:
             state, reason = FileState.DONE, "it is not in this source, and is kept as it was released"
@@ -50,6 +58,7 @@ def _read_status(out: Location) -> Status:
     states, verdicts = Counter(scan["state"] for scan in scans), Counter(scan["verdict"] for scan in scans)
     return {
         "run": run,
+        "release": status_in(out, cases),
         "files": {state: states[state] for state in FileState},
         "verdicts": {verdict: verdicts[verdict] for verdict in Verdict},
         "scans": scans,

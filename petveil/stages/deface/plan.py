@@ -1,6 +1,6 @@
 """Decide what becomes of each file of a study: which region it gets, if any, and which lesions are kept."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from petveil.pipeline.defacing.checks import LESIONS_COVER, lesions_cover_face
 from petveil.pipeline.defacing.extents import EXTENTS
 from petveil.pipeline.defacing.region import Region
-from petveil.pipeline.defacing.uptake import has_unmarked_focus
+from petveil.pipeline.defacing.uptake import Focus, unmarked_foci
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.defacing.wrap import wraps_around
 from petveil.pipeline.faces.remaining import SAME_HEAD_MM
@@ -16,11 +16,13 @@ from petveil.pipeline.faces.surface import tissue_level
 from petveil.pipeline.faces.template import feature_rays
 from petveil.pipeline.grid import transform
 from petveil.settings import Settings
+from petveil.stages.deface.guidance import findings_of, is_near, kept_foci, uptake_words, with_marked_face
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.labels import Judgement
 from petveil.stages.deface.motion import split_by_motion
 from petveil.stages.deface.original import Original
 from petveil.stages.deface.study_masks import UnreadMaskError, judge_masks
+from petveil.storage.release.review.findings import Findings, write_findings
 from petveil.storage.store.groups import Store
 from petveil.terms import Modality, Verdict
 
@@ -32,6 +34,7 @@ WRAPPED = "its face runs out of the view and comes back in on the other side; un
 TOO_SHALLOW = "it was defaced before, with a smaller extent than this; deface its original instead"
 NO_LESION_MASK = "its study's mask could not be read, so its lesions could not be kept"
 UNMARKED = "a PET of its study has focal uptake in the face that no mask marks; look at it, and mark what is to be kept"
+NOT_AT_MARKS = "no face fits where its nose and eyes were marked; mark them again"
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,16 @@ class StudyPlan:
 
 
 def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], settings: Settings) -> StudyPlan:
+    """Also stores the study's findings, for the person who reviews it."""
+    marked = {
+        file.result.scan.id: with_marked_face(file, standing.face)
+        for file in originals
+        if (standing := job.decisions.get(file.result.scan.id)) and standing.face
+    }
+    originals = [marked.get(file.result.scan.id) or file for file in originals]
     parts = {file: split_by_motion(file) for file in originals if file.result.verdict != Verdict.DEFACED}
-    leaders, regions = _place_regions([part for own in parts.values() for part in own], settings)
+    led = {scan_id for scan_id, file in marked.items() if file}
+    leaders, regions = _place_regions([part for own in parts.values() for part in own], led, settings)
     placed = [Placement(part, region) for part, region in regions.items()]
     plan, judged, doubt = StudyPlan(frames=len(leaders)), {}, None
     try:
@@ -73,7 +84,13 @@ def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], setti
     except UnreadMaskError:
         doubt = NO_LESION_MASK
     plan.lesions = [lesion for judgement in judged.values() for lesion in judgement.lesions]
-    doubt = doubt or next(_doubts(plan.lesions, list(judged.values()), placed), None)
+    plan.lesions += [focus.voxels for focus in kept_foci(job, originals)]
+    foci = _open_foci(job, plan.lesions, placed)
+    if any(judgement.is_too_large for judgement in judged.values()) or _lesions_cover(plan.lesions, placed):
+        doubt = doubt or LESIONS_COVER
+    doubt = doubt or (UNMARKED if foci else None)
+    findings = Findings(list(findings_of(job, judged, foci)), plan.lesions, [focus.voxels for _, focus in foci])
+    write_findings(store, min(job.paths), findings)
     for file, own in parts.items():
         if all(part in regions for part in own):
             treatment = _treat_scan([Placement(part, regions[part]) for part in own])
@@ -93,14 +110,21 @@ def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], setti
     for file in (file for file in originals if file.head.defaced and file not in parts):
         is_enough = file.head.defaced and file.head.defaced.rank >= settings.defacing.extent.rank
         plan.treatments[file.result.scan.id] = Treatment(refusal=None if is_enough else TOO_SHALLOW)
+    for scan_id in plan.treatments.keys() & job.decisions.keys():
+        if job.decisions[scan_id].releases_unchanged:
+            plan.treatments[scan_id] = Treatment()
+        elif scan_id in marked and not marked[scan_id]:
+            plan.treatments[scan_id] = Treatment(refusal=NOT_AT_MARKS)
     return plan
 
 
-def _place_regions(parts: Sequence[Original], settings: Settings) -> tuple[list[Placement], dict[Original, Region]]:
-    """The sharpest and surest face in each place leads, and gives its region to all that lie as it does."""
+def _place_regions(
+    parts: Sequence[Original], marked: Collection[str], settings: Settings
+) -> tuple[list[Placement], dict[Original, Region]]:
+    """A marked face leads, or else the sharpest and surest in each place. All that lie as it does get its region."""
     leaders: list[Placement] = []
     regions = {}
-    for part in sorted(parts, key=_fitness, reverse=True):
+    for part in sorted(parts, key=lambda part: (part.result.scan.id in marked, _fitness(part)), reverse=True):
         if leader := next((leader for leader in leaders if part.lies_as(leader.part)), None):
             regions[part] = leader.region
         elif part.locates_face and not _is_hollow(part) and not any(_is_inside(part, one.region) for one in leaders):
@@ -110,20 +134,27 @@ def _place_regions(parts: Sequence[Original], settings: Settings) -> tuple[list[
     return leaders, regions
 
 
-def _doubts(lesions: Sequence[Voxels], judged: Sequence[Judgement], placed: Sequence[Placement]) -> Iterator[str]:
-    """Reasons to hold the whole study for a person."""
-    if any(judgement.is_too_large for judgement in judged):
-        yield LESIONS_COVER
-    for one in placed:
-        near = [lesion.between(one.region.box(lesion.lattice)[0]).points for lesion in lesions]
-        kept = np.concatenate([np.zeros((0, 3)), *near])
-        if lesions_cover_face(one.region, kept, one.part.lattice.spacing.max()):
-            yield LESIONS_COVER
-        if one.part.result.modality == Modality.PET:
-            largest = next(other for other in placed if other.part.result is one.part.result)
-            kept = np.vstack([kept, transform(one.region.moved_from(largest.region), kept)])
-            if has_unmarked_focus(one.part.source, one.region, one.part.levels, kept):
-                yield UNMARKED
+def _lesions_cover(lesions: Sequence[Voxels], placed: Sequence[Placement]) -> bool:
+    return any(lesions_cover_face(p.region, _near(lesions, p.region), p.part.lattice.spacing.max()) for p in placed)
+
+
+def _open_foci(job: StudyJob, lesions: Sequence[Voxels], placed: Sequence[Placement]) -> list[tuple[str, Focus]]:
+    """The focal uptakes that neither a mask nor a person has spoken for, each with the id of a PET that shows it."""
+    settled, found = [word.points[0] for _, word in uptake_words(job)], []
+    for one in (one for one in placed if one.part.result.modality == Modality.PET):
+        largest = next(other for other in placed if other.part.result is one.part.result)
+        kept = _near(lesions, one.region)
+        kept = np.vstack([kept, transform(one.region.moved_from(largest.region), kept)])
+        for focus in unmarked_foci(one.part.source, one.region, one.part.levels, kept):
+            if not is_near(focus, settled):
+                settled.append(tuple(focus.peak))
+                found.append((one.part.result.scan.id, focus))
+    return found
+
+
+def _near(lesions: Sequence[Voxels], region: Region) -> np.ndarray:
+    points = [lesion.between(region.box(lesion.lattice)[0]).points for lesion in lesions]
+    return np.concatenate([np.zeros((0, 3)), *points])
 
 
 def _treat_scan(placements: Sequence[Placement]) -> Treatment:

@@ -79,7 +79,7 @@ def release_summary(releases: Sequence[Release], left_out: int, set_aside: int, 
     outcomes = Counter(release.outcome for release in releases)
     studies = {(r.original.scan.patient, r.original.scan.study): r for r in defaced}
     return {
-        "outcomes": {outcome: outcomes[outcome] for outcome in Outcome},
+        "outcomes": {one: outcomes[one] for one in Outcome if outcomes[one] or one != Outcome.BY_DECISION},
         "withheld": dict(Counter(r.public_reason for r in releases if r.outcome == Outcome.WITHHELD).most_common()),
         "verdicts_after": dict(
             Counter(r.verdict_after for r in releases if r.outcome != Outcome.WITHHELD).most_common()
@@ -138,7 +138,7 @@ def lesion_rows(releases: Sequence[Release]) -> Iterator[dict[str, object]]:
 def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
     def cells(outcome: Outcome) -> list[Cell]:
         chosen = [r for r in releases if r.outcome == outcome and r.original.verdict != Verdict.UNASSESSED]
-        return [_cell(release) for release in sorted(chosen, key=_worst_first)]
+        return [_cell(release) for release in sorted(chosen, key=worst_release_first)]
 
     return [
         *sheets_of(
@@ -152,11 +152,12 @@ def release_sheets(releases: Sequence[Release]) -> list[Sheet]:
             "after. Lesions in the face come first, then the least certain",
             cells(Outcome.DEFACED)[:MOST_OF_THE_REST],
         ),
+        *sheets_of("1-decided", "Released by a person's decision: voxels unchanged", cells(Outcome.BY_DECISION)),
         *sheets_of("3-no-head", "No head: voxels unchanged", cells(Outcome.NO_HEAD)[:MOST_OF_THE_REST]),
     ]
 
 
-def _worst_first(release: Release) -> tuple[float, ...]:
+def worst_release_first(release: Release) -> tuple[float, ...]:
     """A face that is left, then skin that was kept over a lesion, and then as in the audit."""
     result, has_lesion = release.original, any(row["in_face"] for row in release.lesions)
     if release.outcome == Outcome.WITHHELD:

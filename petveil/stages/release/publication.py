@@ -5,6 +5,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
+from petveil.report.summary import TableFacts
 from petveil.settings import Defacing
 from petveil.stages.release.earlier import digest_of
 from petveil.storage.cohort.scans import Cohort
@@ -15,8 +16,11 @@ from petveil.storage.release.companions.kept import joined
 from petveil.storage.release.earlier_names import lasting_names
 from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.release.key import fingerprint
+from petveil.storage.release.recipients import with_pseudonym, with_recipients_files, write_crosswalk
 from petveil.storage.release.register import Register, Registered, write_register
 from petveil.terms import Extent, Outcome
+
+MOST_LINES_NAMED = 20
 
 
 def next_register(
@@ -52,11 +56,12 @@ def next_register(
     defaced = [scan_id for scan_id, entry in new.items() if entry.release.outcome == Outcome.DEFACED]
     extra = companions(cohort, paths, key, before.first_names, defaced=defaced, extent=extent)
     with_kept = {scan.sidecar for scan in cohort.scans if scan.id in kept}
+    first_names = before.first_names | {entry.scan.path: names[entry.scan.path] for entry in new.values()}
     after = replace(
         before,
         key=fingerprint(key) if scans else before.key,
-        scans=scans,
-        first_names=before.first_names | {entry.scan.path: names[entry.scan.path] for entry in new.values()},
+        scans={i: with_pseudonym(entry, first_names[entry.scan.path][0], key) for i, entry in scans.items()},
+        first_names=first_names,
         companions=joined(earlier.companions if earlier.scans else {}, extra.files, {e.path for e in scans.values()}),
     )
     return after, [(path, reason) for path, reason in extra.left_out if path not in with_kept]
@@ -72,12 +77,13 @@ def publish_release(
     defacing: Defacing = Defacing(),  # noqa: B008 (it is frozen)
     settings: dict[str, Any] | None,
     held_back: int,
+    withheld: dict[str, str | None],
 ) -> int:
     """Make the folder hold what `after` lists, and count the files that were set aside.
 
     `waiting_masks` are those of files that wait. Without `settings`, no manifest is written.
     """
-    after, edited = _with_edits(output, before, after)
+    after, edited = _with_edits(output, before, with_recipients_files(after))
     after = replace(after, credits=after.credits.given(defacing.authors, defacing.licence))
     shared, files = after.shared_scans(), after.shared_companions()
     earlier = [(entry, output.store.alias(entry.scan.patient)) for entry in before.scans.values()]
@@ -105,6 +111,7 @@ def publish_release(
         if scan_id in stamps
     }
     write_register(output.out, output.store, replace(after, scans=after.scans | stamped, superseded={}))
+    write_crosswalk(output.out, after)
     if settings is not None:
         manifest.write_manifest(
             output.out,
@@ -112,8 +119,25 @@ def publish_release(
             inputs={path: digest for entry in shared for path, digest in entry.release.inputs.items()},
             settings=settings,
             held_back=held_back,
+            withheld=withheld,
+            decisions=after.decisions,
         )
     return set_aside
+
+
+def table_facts(register: Register) -> TableFacts | None:
+    table, released = register.clinical, {entry.scan.patient for entry in register.shared_scans()}
+    if not table.columns:
+        return None
+    return {
+        "columns": table.columns,
+        "date_columns": table.dates,
+        "rows": sum(len(rows) for patient, rows in table.rows.items() if patient in released),
+        "rows_without_scans": len(table.unmatched),
+        "lines_without_scans": table.unmatched[:MOST_LINES_NAMED],
+        "rows_of_unreleased": sum(len(rows) for patient, rows in table.rows.items() if patient not in released),
+        "patients_without_rows": len(released - table.rows.keys()),
+    }
 
 
 def _with_edits(output: OutputFolder, before: Register, after: Register) -> tuple[Register, list[str]]:

@@ -20,6 +20,7 @@ RELEASE_COLUMNS = (
     *("outcome", "verdict_after", "released_path", "outcome_reason"),
     *("voxels_changed", "ml_changed", "tissue_ml", "deepest_mm", "water_equivalent_mm"),
     *("brain_mean_before", "brain_mean_after", "lesions_in_face"),
+    *("decision", "decided_by"),
 )
 LESION_COLUMNS = (
     *("path", "lesion", "in_face", "mask_ml"),
@@ -34,7 +35,7 @@ class Release:
     `files` has the SHA-256 of each released file, by its path; `path` is the one of them that names the scan.
     `inputs` has the same for the source's files. `stamp` changes when a released file does.
     `tissue_ml` is what was replaced beneath the skin, to `deepest_mm`. In a CT, `water_equivalent_mm` is the largest
-    change in thickness along any axial line through the brain.
+    change in thickness along any axial line through the brain. `decisions` names those that shaped what was written.
     """
 
     original: ScanResult
@@ -57,6 +58,7 @@ class Release:
     confidence: dict[str, float] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     frames: int = 0
+    decisions: list[str] = field(default_factory=list)
     computed: bool = False
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
@@ -18,13 +18,28 @@ NAME = "manifest.json"
 
 
 def write_manifest(
-    out: Location, *, files: dict[str, str], inputs: dict[str, str], settings: dict[str, Any], held_back: int = 0
+    out: Location,
+    *,
+    files: dict[str, str],
+    inputs: dict[str, str],
+    settings: dict[str, Any],
+    held_back: int = 0,
+    withheld: dict[str, str | None] | None = None,
+    decisions: Iterable[str] = (),
 ) -> None:
-    """`files` and `inputs` map paths, from `out/cohort` and from the source cohort, to SHA-256 digests in hex."""
+    """`files` and `inputs` map paths, from `out/cohort` and from the source cohort, to SHA-256 digests in hex.
+
+    `withheld` has the digest of each withheld scan by its id, and `decisions` names those that were applied. With
+    them, the manifest's own hash stands for all that a signer saw.
+    """
     content = {"files": dict(sorted(files.items())), "inputs": dict(sorted(inputs.items()))}
+    reviewed = {
+        "held_back": held_back,
+        "withheld": dict(sorted((withheld or {}).items())),
+        "decisions": sorted(decisions),
+    }
     write_json(
-        out / NAME,
-        {"format": FORMAT, "petveil": version("petveil"), "settings": settings, "held_back": held_back, **content},
+        out / NAME, {"format": FORMAT, "petveil": version("petveil"), "settings": settings, **reviewed, **content}
     )
 
 

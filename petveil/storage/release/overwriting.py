@@ -7,7 +7,7 @@ from petveil.storage.cohort.guessed_manifest import NAME as GUESSED_MANIFEST
 from petveil.storage.cohort.scans import read_json
 from petveil.storage.files import Location, is_inside, write_file
 from petveil.storage.release.manifest import NAME as MANIFEST
-from petveil.storage.release.records import RECORDS, REGISTER, has_records
+from petveil.storage.release.records import RECORD_FOLDERS, RECORDS, REGISTER, has_records
 
 AUDIT_FOLDERS = ("store.zarr", "review", "weights")
 FOLDERS = (*AUDIT_FOLDERS, "cohort", "masks", ".staging", ".waiting")
@@ -16,7 +16,8 @@ KEPT_REPORT = ("defacing-report.html", "defacing-summary.json")
 #: The private tables, whose rows each have a `path`.
 AUDIT_TABLES, DEFACING_TABLES = ("scans.csv", "matches.csv"), ("lesions.csv", "left_out.csv")
 AUDIT_FILES = (*SHAREABLE_FILES, *AUDIT_TABLES, "objectives.csv", "review")
-DEFACING_FILES = (MANIFEST, *DEFACING_TABLES)
+CROSSWALK = "crosswalk.csv"
+DEFACING_FILES = (MANIFEST, *DEFACING_TABLES, CROSSWALK, *RECORD_FOLDERS)
 
 
 def check_output(out: Location, inputs: dict[str, Location], *, defacing: bool) -> None:

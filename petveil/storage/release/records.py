@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from petveil.storage.store.groups import METADATA, Group, Store
 
 FORMAT = 1
 WITHDRAWALS, REGISTER = RECORDS = ("withdrawals.json", "register.json")
+#: These hold a record in each file.
+DECISIONS, SIGNATURES = RECORD_FOLDERS = ("decisions", "signatures")
 UNREADABLE = "a record in the output folder cannot be read; `petveil status` gives the cause"
 
 
@@ -42,15 +45,24 @@ def write_durably(path: Location, text: str) -> None:
     if not isinstance(path, Path):
         write_file(path, text)
         return
+    is_first = not path.parent.is_dir()
     with replacing(path) as file:
         file.write(text.encode())
         file.flush()
         os.fsync(file.fileno())
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    for parent in path.parents[: 2 if is_first else 1]:
+        folder = os.open(parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def record_names(folder: Location, pattern: re.Pattern[str]) -> list[str]:
+    """As they are now, whoever else is writing."""
+    if not isinstance(folder, Path):
+        folder.fs.invalidate_cache(folder.path)
+    return list(filter(pattern.fullmatch, Group(folder).children()))
 
 
 def has_records(out: Location) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from petveil.storage.cohort.scans import ScanFile
 from petveil.storage.files import Location
+from petveil.storage.release.clinical.table import Clinical
 from petveil.storage.release.companions.credits import Credits, credited
 from petveil.storage.release.companions.kept import without_scans
 from petveil.storage.release.folder import Release
@@ -21,7 +22,8 @@ Names = dict[str, tuple[str, str]]
 class Registered:
     """One released scan. `source` is the cohort it last came from, and `digest` that of its content there.
 
-    One that `is_held` was taken out of the shared folder again, because the cohort's matching failed.
+    One that `is_held` was taken out of the shared folder again, because the cohort's matching failed. `pseudonym` is
+    its patient's, whose dates move by `days`.
     """
 
     release: Release
@@ -29,6 +31,8 @@ class Registered:
     digest: str | None
     source: str | None
     is_held: bool = False
+    pseudonym: str = ""
+    days: int = 0
 
     @property
     def scan(self) -> ScanFile:
@@ -47,6 +51,7 @@ class Register:
     `first_names` are what the pseudonyms were made from, and outlast a pruned scan.
     `companions` are as petveil built them, before the credits. While they are
     being written, `superseded` has the digests of those that they replace, which are thus known to be no user's edits.
+    `decisions` names all that had been recorded when the release was made.
     """
 
     key: str | None = None
@@ -55,6 +60,8 @@ class Register:
     companions: dict[str, bytes] = field(default_factory=dict)
     credits: Credits = field(default_factory=Credits)
     superseded: dict[str, str] = field(default_factory=dict)
+    clinical: Clinical = field(default_factory=Clinical)
+    decisions: list[str] = field(default_factory=list)
 
     def shared_scans(self) -> list[Registered]:
         return [entry for entry in self.scans.values() if not entry.is_held]
@@ -83,6 +90,8 @@ def read_register(out: Location) -> Register | None:
         {path: text.encode(errors="surrogateescape") for path, text in record["companions"].items()},
         Credits(**record["credits"]),
         record["superseded"],
+        Clinical(**record.get("clinical", {})),
+        record.get("decisions", []),
     )
 
 
@@ -95,6 +104,8 @@ def write_register(out: Location, store: Store, register: Register) -> None:
         "companions": {path: content.decode(errors="surrogateescape") for path, content in register.companions.items()},
         "credits": vars(register.credits),
         "superseded": register.superseded,
+        "clinical": vars(register.clinical),
+        "decisions": register.decisions,
     }
     write_record(out / REGISTER, record)
 

@@ -55,6 +55,13 @@ class Ledger:
         section = self.store.root / "failures"
         return {scan_id: note for scan_id in section.children() if (note := (section / scan_id).attributes())}
 
+    def note_progress(self, step: str, done: int = 0, total: int = 0) -> None:
+        (self.store.root / "progress").describe({"step": step, "done": done, "total": total, "at": _now()})
+
+    def progress(self) -> dict[str, Any]:
+        """The step that a defacing was last at, for someone who watches it from another process."""
+        return (self.store.root / "progress").attributes() or {}
+
     def note_waiting(self, reasons: Mapping[str, str]) -> None:
         """By id, why the latest run left a scan for a later one."""
         (self.store.root / "waiting").describe(reasons)

@@ -1,0 +1,1 @@
+"""The clinical table that goes with a release."""

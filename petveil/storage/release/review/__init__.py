@@ -1,0 +1,1 @@
+"""What people decided and signed, and what they were shown."""
