@@ -33,6 +33,8 @@ MOST_VOXELS = 4_000_000
 #: The bits of the outlines' layer, and the value of the skin in a scan's.
 REGION, LESION, FOCUS, LABEL, SKIN = 1, 2, 4, 8, 128
 SHARP_MM, NOISY_MM = 1.0, 3.0
+#: In the template's frame: slices through here show the nose, the cheeks and the profile.
+BEHIND_THE_NOSE = np.array([0.0, 55, -5])
 
 #: What the page needs to know of a layer, and its bytes.
 Layer = tuple[dict[str, Any], bytes]
@@ -152,9 +154,11 @@ class View:
         low, high = float(grid.values.min()), float(grid.values.max())
         step = (high - low) / 65535 or 1.0
         values = ((grid.values - np.float32(low)) / np.float32(step)).clip(0, 65535).astype("<u2")
+        smoothest = 0.6 * grid.lattice.spacing.max()  # less would leave the slices' steps in the skin
         is_sharp = modality in (Modality.CT, Modality.LABEL)
         skin = ((grid.values - np.float32(levels.air)) * np.float32(SKIN / (level - levels.air or 1))).clip(0, 255)
-        skin = Grid(skin, grid.affine).smoothed(SHARP_MM if is_sharp else NOISY_MM).values
+        skin = Grid(skin, grid.affine).smoothed(max(SHARP_MM if is_sharp else NOISY_MM, smoothest)).values
+        pose = self._head.pose if self._head else None
         facts = {
             "shape": grid.values.shape,
             "affine": grid.affine.tolist(),
@@ -165,6 +169,7 @@ class View:
             "modality": modality,
             "air": levels.air,
             "tissue": levels.tissue,
+            "start": None if pose is None else transform(pose, BEHIND_THE_NOSE).tolist(),
             "is_cropped": self._lattice.cropped(self._box).shape != self._lattice.shape,
         }
         return facts, values.tobytes() + skin.round().astype(np.uint8).tobytes()

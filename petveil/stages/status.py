@@ -26,9 +26,9 @@ def _read_status(out: Location) -> Status:
     if run.get("state") == "running" and not is_held(out):
         run |= {"state": "stopped", "cause": "its process ended before it had finished"}
     cases = read_cases(store)
-    settled = {
-        i: c for i, c in (cases.scans if cases else {}).items() if c.row["decision"] and c.state != CaseState.AWAITING
-    }
+    decided = [case for case in cases.scans.values() if case.row["decision"]] if cases else []
+    is_open = (CaseState.AWAITING, CaseState.HELD_BACK)
+    settled = {case.id: case for case in decided if case.state not in is_open and run.get("command") == "deface"}
 
     def row(scan: dict[str, str]) -> ScanState:
         receipt = (store.root / "scans" / scan["id"]).receipt(scan["key"]) if "key" in scan else None

@@ -199,7 +199,7 @@ async function setMarks(points) {
   [$("#actions").hidden, $("#marking").hidden] = [true, false];
   if (points.length < FEATURES.length) {
     $("#marking b").textContent = `${points.length + 1} of 3: click ${FEATURES[points.length]}`;
-    return tell("Click the surface, which you can drag to turn; or put the cross there in the slices.");
+    return tell("Drag the surface to turn it. Or put the cross there in the slices, and press Enter.");
   }
   const question = { title: "Deface it here", about: "It will be defaced and proven like any other, and withheld if that fails." };
   if (!(await settle({ act: "mark-face", points }, question))) await setMarks(points.slice(0, -1));

@@ -36,7 +36,10 @@ export class Viewer {
     clearTimeout(blanking);
     if (turn !== this.#turn) return;
     Object.assign(this, { scan, isWhole, after: null, outlines: null, afterTrouble: "" });
-    if (found.error) return this.#say(found.error.message);
+    if (found.error) {
+      Object.assign($("#pictures").dataset, { scan: scan.id, complete: scan.id });
+      return this.#say(found.error.message);
+    }
     this.before = Volume.of(found);
     if (isNew || !this.cursor) Object.assign(this, { yaw: 0, pitch: 0, level: SKIN, cursor: this.#start() });
     this.cursor = this.before.inside(this.cursor);
@@ -45,15 +48,16 @@ export class Viewer {
     $("#whole").disabled = !isWhole && !this.before.is_cropped;
     $("#whole").ariaPressed = isWhole;
     this.arrange();
-    this.#draw(["surface", "slice"]);
-    $("#pictures").dataset.scan = scan.id;
+    // What is at hand already is drawn in one go.
+    const early = setTimeout(() => turn === this.#turn && this.#draw(["surface", "slice"]), 0);
     const [outlines, after] = await Promise.all([fetched("outlines"), scan.has_region && fetched("after")]);
+    clearTimeout(early);
     if (turn !== this.#turn) return;
     this.outlines ??= outlines.bytes && new Uint8Array(outlines.bytes);
     this.after = after?.bytes ? Volume.of(after) : null;
     if (after?.error) this.#panels.filter((panel) => panel.isAfter).forEach((panel) => panel.caption.append(`: ${after.error.message}`));
     this.#draw(["surface", "slice"]);
-    $("#pictures").dataset.whole = scan.id;
+    $("#pictures").dataset.complete = scan.id;
   }
 
   // Fetches what `show` will need, and finds its skin.
@@ -145,10 +149,10 @@ export class Viewer {
     $("#value").value = "";
   }
 
-  // In a head, the midline at about the eyes; otherwise the middle of what is there.
+  // In a head, behind the nose; otherwise the middle of what is there.
   #start() {
-    const middle = this.before.shell(SKIN).box.map(([first, last]) => (first + last) / 2);
-    return this.before.inside(this.before.is_cropped ? this.before.shape.map((length) => length / 2) : middle);
+    const { start } = this.before;
+    return start ? this.before.place(start) : this.before.shell(SKIN).box.map(([first, last]) => (first + last) / 2);
   }
 
   #draw(kinds) {
@@ -162,14 +166,14 @@ export class Viewer {
         const [yaw, pitch] = [(SIDES[panel.side] + this.yaw) * DEGREE, this.pitch * DEGREE];
         const { box } = this.before.shell(this.level);
         panel.view = drawSurface(panel.canvas, volume, { yaw, pitch, box, level: this.level, outlines: panel.isAfter ? null : outlines });
-        panel.figure.title = this.yaw || this.pitch ? "Turned; double-click to turn it back" : "";
-        panel.caption.hidden = Boolean(this.yaw % 360 || this.pitch) && !this.scan.has_region;
+        panel.caption.classList.toggle("turned", Boolean(this.yaw % 360 || this.pitch));
       } else {
         panel.view = drawSlice(panel.canvas, volume, { plane: PLANES[panel.plane], cursor: this.cursor, range: this.range, outlines });
         panel.figure.classList.toggle("active", panel.plane === this.plane);
       }
       this.#drawMarks(panel);
     }
+    $("#pictures").dataset.scan = this.scan.id;
     const short = (value) => Number(value.toPrecision(3));
     $("#window span").textContent = `${this.windowName}: ${this.range.map(short).join(" to ")}`;
     $("#value").value = `${short(this.before.valueAt(this.cursor))} at ${this.point.map(Math.round).join(", ")} mm`;

@@ -65,9 +65,10 @@ class Decided:
         decisions: Collection[Decision],
     ) -> Decided:
         contents = _contents(store, root, results, {one.scan for one in decisions})
+        of_present = histories(decisions, contents)  # an absent scan may be one of these, moved
         contents |= {entry.scan.id: entry.digest for entry in absent}
         faces, standing, lapsed = with_a_face([*results, *(entry.release.original for entry in absent)]), {}, 0
-        for scan_id, history in histories(decisions, contents).items():
+        for scan_id, history in (histories(decisions, contents) | of_present).items():
             own = Standing.of(history, contents[scan_id])
             faces |= {scan_id} if own.face else set()
             if own.fate and own.fate.releases_unchanged and scan_id in faces and not own.fate.with_face:

@@ -68,11 +68,18 @@ def _quoted(out: Location) -> str:
 
 def _rows(cases: Cases, decisions: Mapping[str, Decision]) -> list[DecisionRow]:
     """Decisions that differ only in their scan share a row. Those that no longer stand come last."""
-    paths = defaultdict(list)
-    for scan_id, history in histories(decisions.values(), cases.contents).items():
+    found, paths = histories(decisions.values(), cases.contents), defaultdict(list)
+    left, placed = set(not_withdrawn(list(decisions.values()))), {one for own in found.values() for one in own}
+
+    def add(one: Decision, path: str, ended: str) -> None:
+        if one.act != Act.UNDO:
+            paths[ended if one in left else "withdrawn", one.wording, one.by, one.date[:10], one.reason].append(path)
+
+    for scan_id, history in found.items():
         case = cases.scans[scan_id]
-        standing, left = Standing.of(history, case.content).decisions, not_withdrawn(history)
-        for one in (one for one in history if one.act != Act.UNDO):
-            ended = "withdrawn" if one not in left else "replaced" if one.holds_for(case.content) else "lapsed"
-            paths["" if one in standing else ended, one.wording, one.by, one.date[:10], one.reason].append(case.path)
+        standing = Standing.of(history, case.content).decisions
+        for one in history:
+            add(one, case.path, "" if one in standing else "replaced" if one.holds_for(case.content) else "lapsed")
+    for one in set(decisions.values()) - placed:
+        add(one, one.path, "gone from the source")
     return [DecisionRow(*facts, sorted(own)) for facts, own in sorted(paths.items())]

@@ -29,7 +29,7 @@ BIRTH = frozenset({"dob", "birth", "born", "birthdate", "birthday", "geburtsdatu
 AGES = frozenset({"age", "ages", "aged", "alter", "edad"})
 PER_YEAR = {"months": 12, "month": 12, "mo": 12, "weeks": 52.18, "days": 365.25}
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_CODE = re.compile(r"\S@\S+\.\S|://|[^\W\d][-_ /]?\d{5}|\d{5}[-_]?[^\W\d]|\d{3}[-. )]+\d{2,4}[-. ]\d{3}|(\d+\.){4}")
+_CODE = re.compile(r"\S@\S+\.\S|://|[^\W\d]\d*[-_ /]?\d{5}|\d{5}[-_]?[^\W\d]|\d{3}[-. )]+\d{2,4}[-. ]\d{3}|(\d+\.){4}")
 _PERSON = re.compile(r"\w\^[^\W\d]|^(?:[Dd]r|Mr|Mrs|Ms|[Pp]rof)\.? [^\W\d]")
 _FULL_NAME = re.compile(r"[^\W\d][^\s\d,]*(,? [^\W\d][^\s\d,]*){1,3}")
 
