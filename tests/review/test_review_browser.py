@@ -118,7 +118,7 @@ def test_a_tablet_by_touch(browser, cohort, out):
         front, marks = page.get_by_role("img", name="Front", exact=True), nose_and_eyes(drawn)
         page.wait_for_timeout(200)
         lit = pixels(page, "Front")[..., 0] > 10
-        lit[:24, :60] = False  # the caption
+        lit[:24, :60] = lit[:4] = lit[-4:] = lit[:, :4] = lit[:, -4:] = False  # the caption, and the frame
         body = (np.argwhere(drawn.ct > -480) @ drawn.affine[:3, :3].T + drawn.affine[:3, 3])[:, [0, 2]]
         for mark in marks[:, [0, 2]]:
             # The picture has the patient's right, and their crown, first.

@@ -73,7 +73,6 @@ def findings_of(job: StudyJob, judged: Mapping[str, Judgement], foci: Sequence[t
     for scan_id, judgement in judged.items():
         scan = scans[scan_id]
         for (frame, value), is_kept in sorted(judgement.labels.items()):
-            own = scan.structures[int(value)] if 0 < value < len(scan.structures) else ""
-            name = own or ("The soft edge" if value == SOFT_EDGE else f"Label {value:g}")
+            name = judgement.names.get(value) or ("The soft edge" if value == SOFT_EDGE else f"Label {value:g}")
             where = f"{scan.path.rpartition('/')[2]}{f', frame {frame}' if frame else ''}"
             yield Finding(scan_id, f"{name} of {where}", is_kept, label=(frame, value))

@@ -27,14 +27,15 @@ MET_A_FACE = re.compile("shows a face|picture of a face")
 NONE = Standing()
 
 
-def with_a_face(results: Iterable[ScanResult]) -> set[str]:
-    """The ids of the scans in which a face was found, and of the heads of their studies, which show the same one."""
+def with_a_face(results: Iterable[ScanResult], marked: Collection[str] = ()) -> set[str]:
+    """The ids of the scans in which a face was found or marked, and of their studies' other heads, which show it too."""
     results = list(results)
-    studies = {(r.scan.patient, r.scan.study) for r in results if r.verdict == Verdict.FACE}
+    studies = {(r.scan.patient, r.scan.study) for r in results if r.verdict == Verdict.FACE or r.scan.id in marked}
     return {
         r.scan.id
         for r in results
-        if (r.has_head and (r.scan.patient, r.scan.study) in studies)
+        if r.scan.id in marked
+        or (r.has_head and (r.scan.patient, r.scan.study) in studies)
         or (r.verdict == Verdict.UNASSESSED and MET_A_FACE.search(r.public_reason))
     }
 
@@ -67,14 +68,14 @@ class Decided:
         contents = _contents(store, root, results, {one.scan for one in decisions})
         of_present = histories(decisions, contents)  # an absent scan may be one of these, moved
         contents |= {entry.scan.id: entry.digest for entry in absent}
-        faces, standing, lapsed = with_a_face([*results, *(entry.release.original for entry in absent)]), {}, 0
-        for scan_id, history in (histories(decisions, contents) | of_present).items():
-            own = Standing.of(history, contents[scan_id])
-            faces |= {scan_id} if own.face else set()
-            if own.fate and own.fate.releases_unchanged and scan_id in faces and not own.fate.with_face:
-                own = replace(own, fate=None)
-            standing[scan_id] = own
-            lapsed += bool(not_withdrawn(history) and not own.decisions)
+        found = histories(decisions, contents) | of_present
+        standing = {scan_id: Standing.of(history, contents[scan_id]) for scan_id, history in found.items()}
+        lapsed = sum(bool(not_withdrawn(found[scan_id])) and not own.decisions for scan_id, own in standing.items())
+        marked = {scan_id for scan_id, own in standing.items() if own.face}
+        faces = with_a_face([*results, *(entry.release.original for entry in absent)], marked)
+        for scan_id in faces & standing.keys():
+            if (fate := standing[scan_id].fate) and fate.releases_unchanged and not fate.with_face:
+                standing[scan_id] = replace(standing[scan_id], fate=None)
         return cls({result.scan.id: result for result in results}, contents, standing, faces, lapsed)
 
     def on(self, scan_id: str) -> Standing:
@@ -113,7 +114,7 @@ class Decided:
         if not (standing := self.on(scan_id)).shaping:
             return release
         release = replace(release, original=self.audited[scan_id], decisions=standing.shaping)
-        if release.path and standing.fate and standing.fate.releases_unchanged:
+        if release.path and not release.voxels_changed and standing.fate and standing.fate.releases_unchanged:
             return replace(
                 release,
                 outcome=Outcome.BY_DECISION,

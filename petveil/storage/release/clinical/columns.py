@@ -26,7 +26,7 @@ NUMBERS = frozenset({"no", "nr", "num", "number", "code"})
 FREE_TEXT = frozenset({"note", "notes", "comment", "comments", "remark", "remarks", "report", "impression", "text"})
 DATES = frozenset({"date", "dates", "datum", "dob", "dod", "birthdate", "birthday", "fecha", "geburtsdatum"})
 BIRTH = frozenset({"dob", "birth", "born", "birthdate", "birthday", "geburtsdatum", "naissance", "nacimiento"})
-AGES = frozenset({"age", "ages", "aged", "alter", "edad"})
+AGE = re.compile("(patient)?age(?!n).*|alter|edad")
 PER_YEAR = {"months": 12, "month": 12, "mo": 12, "weeks": 52.18, "days": 365.25}
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _CODE = re.compile(r"\S@\S+\.\S|://|[^\W\d]\d*[-_ /]?\d{5}|\d{5}[-_]?[^\W\d]|\d{3}[-. )]+\d{2,4}[-. ]\d{3}|(\d+\.){4}")
@@ -102,10 +102,11 @@ def with_decimal_points(cells: Sequence[str]) -> list[str]:
 
 def pooled_age(title: str, cell: str) -> str:
     """Any other cell, and any cell of another column, comes back as it is."""
-    if not (words := title_words(title)) & AGES:
+    if not any(map(AGE.fullmatch, words := title_words(title))):
         return cell
     per_year = max((PER_YEAR[word] for word in words & PER_YEAR.keys()), default=1)
-    ages = [float(number.replace(",", ".")) / per_year for number in re.findall(r"\d+(?:[.,]\d+)?", cell)]
+    numbers = re.findall(r"\d+(?:\.\d+)?(?:[eE]\+?\d\d?)?", cell.replace(",", "."))
+    ages = [float(number) / per_year for number in numbers]
     if max(ages, default=0) < POOLED_FROM:
         return cell
     return POOLED if per_year == 1 else f"{POOLED_FROM * per_year:.0f}+"
