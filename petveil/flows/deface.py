@@ -83,6 +83,8 @@ def run_deface(cohort: Location, out: Location, settings: Settings, choice: Choi
     table = {"the clinical table": locate(settings.defacing.table)} if settings.defacing.table else {}
     check_output(out, {"the cohort": cohort, "the secret key": key_file, **table}, defacing=True)
     given = Given(str(cohort), settings.to_repeat())
+    if settings.defacing.key_file:  # a settings file's may be relative
+        given.settings["defacing"]["key_file"] = str(key_file)
     # The evidence rests on the default picture, on which landmarks are found most readily.
     kept = {
         name: getattr(settings, name) for name in ("min_confidence", "settle_seconds", "models", "defacing", "compute")

@@ -138,3 +138,9 @@ def test_ids_are_matched_as_spreadsheets_leave_them_but_never_by_a_guess(tmp_pat
         with pytest.raises(petveil.PetveilError, match=cause):
             read(tmp_path, text, "x", patients)
     assert read(tmp_path, "row,x\n1,a\n", "x", patients, id_column="ROW").rows == {"sub-01": [["a"]]}
+
+
+def test_a_crosswalk_of_the_users_own_is_not_lost(small, out):
+    (out / "crosswalk.csv").write_text("mine")
+    petveil.apply(out)
+    assert [file.read_text() for file in (out / "set-aside").iterdir()] == ["mine"]

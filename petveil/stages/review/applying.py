@@ -28,7 +28,7 @@ NONE = Standing()
 
 
 def with_a_face(results: Iterable[ScanResult], marked: Collection[str] = ()) -> set[str]:
-    """The ids of the scans in which a face was found or marked, and of their studies' other heads, which show it too."""
+    """The ids of the scans in which a face was found or marked, and of their studies' other heads."""
     results = list(results)
     studies = {(r.scan.patient, r.scan.study) for r in results if r.verdict == Verdict.FACE or r.scan.id in marked}
     return {

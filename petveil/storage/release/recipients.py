@@ -5,10 +5,11 @@ import io
 import re
 from collections import Counter
 from dataclasses import replace
+from hashlib import sha256
 from textwrap import fill
 
 from petveil.storage.digests import keyed_digest
-from petveil.storage.files import Location, spreadsheet_cell, write_csv
+from petveil.storage.files import Location, spreadsheet_cell, write_csv, write_file
 from petveil.storage.release.clinical.columns import NUMBER, POOLED
 from petveil.storage.release.clinical.dates import moved
 from petveil.storage.release.companions.credits import BIDS
@@ -47,7 +48,12 @@ def with_recipients_files(register: Register) -> Register:
 
 
 def write_crosswalk(out: Location, register: Register) -> None:
+    """Earlier releases wrote none, so one with other columns is the user's own, and is set aside."""
     columns, rows = ("patient", "pseudonym", "date_shift_days", "clinical_rows"), register.clinical.rows
+    if (out / CROSSWALK).exists() and not (found := (out / CROSSWALK).read_bytes()).startswith(
+        ",".join(columns).encode()
+    ):
+        write_file(out / "set-aside" / f"{sha256(found).hexdigest()[:8]}-{CROSSWALK}", found)
     people = sorted((patient, *rest, len(rows.get(patient, ()))) for patient, *rest in _people(register))
     write_csv(out / CROSSWALK, columns, (dict(zip(columns, person, strict=True)) for person in people))
 
