@@ -1,5 +1,6 @@
 """The page that a custodian signs. It names scans by their paths, so it is private."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ from petveil.report import findings
 from petveil.report.headline import best_of_stage, main_entries
 from petveil.report.page import render_page
 from petveil.report.summary import DefaceSummary, Stage
+
+#: More scans than this would push the signature beyond a second page, so they go in an annex.
+MOST_LISTED = 20
 
 
 class DecisionRow(NamedTuple):
@@ -30,5 +34,7 @@ def signed_record(
         "By the face, after": best_of_stage(entries, Stage.AFTER),
         "By the rest of the head, after": best_of_stage(entries, Stage.AFTER, by_head=True),
     }
+    is_long = sum(len(row.paths) for row in rows) > MOST_LISTED
+    tally = Counter((row.by, row.wording) for row in rows if is_long and not row.ended for _ in row.paths)
     facts = {"by": by, "manifest": manifest, "files": files, "patients": patients, "rows": rows, "linkage": linkage}
-    return render_page("signed_record.html", date, summary=summary, findings=findings, **facts)
+    return render_page("signed_record.html", date, summary=summary, findings=findings, tally=tally, **facts)

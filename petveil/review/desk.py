@@ -67,7 +67,7 @@ class Desk:
             found = {"edition": now.stamp, **(self._progress if revision != current else {})}
         if edition != now.stamp:
             found["scans"] = [
-                [c.id, c.path, c.state, c.row["modality"], bool(c.mask)] for c in now.cases.scans.values()
+                [c.id, c.path, c.patient, c.state, c.row["modality"], bool(c.mask)] for c in now.cases.scans.values()
             ]
         return found
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -83,3 +84,11 @@ def test_any_change_voids_it(signed, cohort, out, change):
     if change not in ("file", "page"):
         assert re.search("signature of .* is void", (out / "report.html").read_text())
         assert petveil.status(out)["release"]["signature"]["void"]
+
+
+def test_many_decisions_go_in_an_annex(small, out):
+    for number in range(21):
+        petveil.decide(out, "p2/ct.nii", "reject", by="Custodian", reason=f"reason {number}")
+    petveil.apply(out)
+    before, annex = Path(petveil.sign(out, by="Custodian")["record"]).read_text().split("Annex")
+    assert "reason 0" not in before and all(f"reason {number}<" in annex for number in range(21))

@@ -16,6 +16,7 @@ export function showFacts(scan, chosen, { onFinding, onWord, onWithdraw, onOpen 
     element("li", { ariaCurrent: n === chosen || null, onclick: () => onFinding(n) },
       finding.name,
       element("small", {}, finding.is_kept === null ? "Is it a lesion?" : finding.is_kept ? "Kept as a lesion" : "Replaced as anatomy"),
+      finding.point && finding.scan !== scan.id && button(() => onOpen(finding.scan), null, "Show it in the PET"),
       button(() => onWord(finding, true), n === chosen && "K", "Lesion: keep", { ariaPressed: finding.is_kept === true }),
       button(() => onWord(finding, false), n === chosen && "E", "Anatomy: erase", { ariaPressed: finding.is_kept === false }))));
 

@@ -16,7 +16,7 @@ const queue = new Queue((id) => attempt(() => open(id)));
 const made = [];
 let overview = { edition: "", revision: "" };
 let scan = null;
-let finding = 0;
+let finding = -1;
 let refreshing = Promise.resolve();
 
 function tell(text, isError = false) {
@@ -38,7 +38,7 @@ async function open(id) {
   queue.select(id);
   const found = id ? await get(`scans/${id}`) : null;
   if (queue.current !== id) return;
-  if (found?.id !== scan?.id) finding = Math.max(0, found?.findings.findIndex(({ is_kept }) => is_kept === null));
+  if (found?.id !== scan?.id) finding = found?.findings.findIndex(({ is_kept }) => is_kept === null) ?? -1;
   const isWhole = found?.id === scan?.id && viewer.isWhole;
   scan = found;
   describe();
@@ -79,7 +79,7 @@ function describeRelease() {
   $("#summary h1").textContent =
     run.is_running ? "Applying the decisions…"
     : run.has_failed && (status.to_apply || !status.is_current) ? "The decisions could not be applied"
-    : status.awaiting ? `${counted(status.awaiting, "scan awaits", "scans await")} a decision`
+    : status.awaiting ? `${counted(status.awaiting, "scan awaits", "scans await")} a decision. Press 1.`
     : status.to_apply ? "Every scan is decided on. Press A to apply the decisions."
     : !status.is_current ? "The release is not up to date. Press A."
     : status.held_back ? "The defaced faces did not pass the matching, so they are held back"
@@ -87,7 +87,7 @@ function describeRelease() {
     : "Nothing awaits a decision. Press 2 to spot-check what passed, or sign.";
   $("#counts").textContent = `As last applied: ${counted(status.proven, "scan")} passed, ` +
     `${status.by_decision} released by decision, and ${status.rejected} rejected.`;
-  Object.assign($("#next"), { hidden: run.is_running, textContent: overview.next });
+  Object.assign($("#next"), { hidden: run.is_running || status.awaiting > 0, textContent: overview.next });
   Object.assign($("#output"), { hidden: !run.output, textContent: run.output ?? "" });
 }
 
@@ -98,7 +98,7 @@ function refresh() {
     const { scans, ...found } = await get(`overview?${new URLSearchParams({ edition: before.edition, revision: before.revision })}`);
     overview = { ...before, ...found };
     if (scans) {
-      queue.scans = scans.map(([id, path, state, modality, hasRegion]) => ({ id, path, state, modality, hasRegion }));
+      queue.scans = scans.map(([id, path, patient, state, modality, hasRegion]) => ({ id, path, patient, state, modality, hasRegion }));
       forgetLayers();
     }
     if (found.notes) {

@@ -30,7 +30,7 @@ export class Queue {
   // A search looks through every list.
   update() {
     const wanted = $("#search").value.trim().toLowerCase();
-    this.shown = wanted ? this.scans.filter(({ path }) => path.toLowerCase().includes(wanted)) : this.members(this.list);
+    this.shown = wanted ? this.scans.filter(({ path, patient }) => `${patient} ${path}`.toLowerCase().includes(wanted)) : this.members(this.list);
     for (const button of document.querySelectorAll("#lists button")) {
       const members = this.members(button.dataset.list);
       const count = button.dataset.list === "queue" ? members.filter(({ id }) => !(id in this.notes)).length : members.length;
@@ -64,10 +64,10 @@ export class Queue {
 
   #drawRows() {
     const first = Math.max(0, Math.floor($("#rows").scrollTop / ROW_PX) - 5);
-    const rows = this.shown.slice(first, first + Math.ceil($("#rows").clientHeight / ROW_PX) + 10).map(({ id, path, state, modality }, n) => {
+    const rows = this.shown.slice(first, first + Math.ceil($("#rows").clientHeight / ROW_PX) + 10).map(({ id, path, patient, state, modality }, n) => {
       const note = this.notes[id];
       const row = element("li", { title: path, ariaCurrent: id === this.current || null, onclick: () => this.onChoose(id) },
-        element("span", {}, element("bdi", { dir: "ltr" }, path)),
+        element("span", {}, [patient, path.split("/").at(-1)].filter(Boolean).join(" · ")),
         element("small", { className: note ? "done" : "" }, note ? `✓ ${note}` : `${STATES[state]} · ${modality}`));
       row.style.top = `${(first + n) * ROW_PX}px`;
       return row;
