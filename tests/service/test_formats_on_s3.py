@@ -20,5 +20,5 @@ def test_each_format_is_released_and_forgotten_on_s3(bucket, here, tmp_path):
     for path in (path for path, kind in everything_in(out / "cohort") if kind == "file"):
         (copy := tmp_path / path.rpartition("/")[2]).write_bytes((out / "cohort" / path).read_bytes())
         copies[copy.suffix] = copy
-    assert sorted(copies) == [".mgz", ".mha", ".mhd", ".zraw"]
+    assert sorted(copies) == ["", ".mgz", ".mha", ".mhd", ".zraw"]
     assert all(np.array_equal(load(copies[ending])[0], mask) for ending in (".mgz", ".mha", ".mhd"))

@@ -63,5 +63,5 @@ def test_forget_removes_old_versions_or_says_why_not(bucket, tmp_path, monkeypat
     assert traces()
     petveil.forget(str(out), "p1")
     assert not traces()
-    assert (list(list_files(out / "cohort")), petveil.verify(str(out))) == (["p2/pet.nii"], [])
+    assert (sorted(list_files(out / "cohort")), petveil.verify(str(out))) == (["README", "p2/pet.nii"], [])
     assert fs.object_version_info(f"{name}/out/notes.txt") == notes and len(notes) > 1

@@ -347,7 +347,7 @@ def test_reruns_mend_the_copy_and_verify_notices_every_difference(cohort, out):
     assert (out / "set-aside/mine.txt").read_text() == "mine"
     shutil.rmtree(cohort / "PETCT_0001")
     petveil.deface(cohort, out, prune=True)
-    assert shared_files(out) == [released(out, path) for path in scans(out)]
+    assert shared_files(out) == sorted([out / "cohort/README", *(released(out, path) for path in scans(out))])
     assert petveil.verify(out) == []
 
 

@@ -150,7 +150,7 @@ def test_a_scan_that_gets_a_new_file_name_replaces_the_old_file(tmp_path, out, m
     petveil.deface(cohort, out)
     monkeypatch.setattr("petveil.stages.deface.jobs.released_paths", lambda c, *_: {s.id: "a.nii" for s in c.scans})
     assert petveil.deface(cohort, out)["set_aside"] == 0
-    assert (set(files(out / "cohort")), petveil.verify(out)) == ({"a.nii", "a.json"}, [])
+    assert (set(files(out / "cohort")), petveil.verify(out)) == ({"a.nii", "a.json", "README"}, [])
 
 
 def test_first_names_outlast_renaming_and_pruning(tmp_path, out):
@@ -338,6 +338,7 @@ def test_nothing_is_released_until_the_faces_are_shown_not_to_match(tmp_path, ou
     before = files(out / "cohort"), files(out / "masks")
     assert deface(later, "faces_still_match", add=True) == (1, 1)
     assert deface(later, add=True) == (3, 0)
+    del before[0]["README"]  # it counts the scans
     assert before[0].items() < files(out / "cohort").items() and before[1] == files(out / "masks")
     assert len(rows(out / "matches.csv")) == 8
 
@@ -381,7 +382,8 @@ def test_an_old_report_is_withdrawn_as_a_run_starts(tmp_path, out, monkeypatch, 
     monkeypatch.setattr("petveil.stages.audit.scan.audit_scan", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         verb(batch(tmp_path / "in", "02"), out)
-    assert not [*out.glob("*.html"), *out.glob("*.csv"), *out.glob("summary.json"), *out.glob("review/*.html")]
+    tables = {*out.glob("*.csv")} - {out / "crosswalk.csv"}  # that one describes the release, which still stands
+    assert not [*out.glob("*.html"), *tables, *out.glob("summary.json"), *out.glob("review/*.html")]
 
 
 def test_a_failed_scan_stays_failed_until_it_is_assessed(tmp_path, out):
