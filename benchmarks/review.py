@@ -7,6 +7,7 @@ id of its own, so the server reads and the page draws every one afresh.
 """
 
 import argparse
+import os
 import random
 import shutil
 import subprocess
@@ -55,8 +56,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         petveil.deface(options.cohort, out := Path(folder, "out"))
         ids = multiply(out, options.scans)
+        rows = time_the_page(out)
+        print(f"Load average: {os.getloadavg()[0]:.1f}, on {os.process_cpu_count()} cores.\n")
         print("| Seconds | Median | 90th centile | Longest |\n|---|---|---|---|")
-        for row, seconds in time_the_page(out).items():
+        for row, seconds in rows.items():
             print(f"| {row} | {median(seconds):.2f} | {quantiles(seconds, n=10)[-1]:.2f} | {max(seconds):.2f} |")
         confirmed = {name for _ in range(options.kills) for name in decide_until_killed(out, ids)}
         lost = confirmed - read_decisions(out).keys()

@@ -14,6 +14,8 @@ const viewer = new Viewer();
 const queue = new Queue((id) => attempt(() => open(id)));
 // This tab's decisions, for Undo.
 const made = [];
+// By id, what was known of the next few scans a moment ago. The server refuses a decision on what has changed since.
+const ahead = new Map();
 let overview = { edition: "", revision: "" };
 let scan = null;
 let finding = -1;
@@ -36,7 +38,9 @@ async function attempt(action) {
 async function open(id) {
   stopMarking();
   queue.select(id);
-  const found = id ? await get(`scans/${id}`) : null;
+  const known = ahead.get(id);
+  ahead.delete(id);
+  const found = id ? (known ?? (await get(`scans/${id}`))) : null;
   if (queue.current !== id) return;
   if (found?.id !== scan?.id) finding = found?.findings.findIndex(({ is_kept }) => is_kept === null) ?? -1;
   const isWhole = found?.id === scan?.id && viewer.isWhole;
@@ -45,10 +49,15 @@ async function open(id) {
   if (!scan) return;
   viewer.marks = scan.marks;
   const shown = viewer.show(scan, Boolean(isWhole)).then(async () => {
-    if (scan !== found) return;
+    if (scan?.id !== id) return;
     if (scan.findings[finding]?.is_kept === null) await viewer.showFinding(scan.findings[finding]);
     for (const next of new Set([queue.open, queue.neighbour(1), queue.neighbour(2)])) {
-      if (next && scan === found) await viewer.prepare(next.id, next.hasRegion);
+      if (!next || scan?.id !== id) continue;
+      const { revision } = overview;
+      const described = await get(`scans/${next.id}`);
+      // A word on an uptake or a label changes what is said of the whole study.
+      if (!described.findings.length && revision === overview.revision) ahead.set(next.id, described);
+      await viewer.prepare(next.id, next.hasRegion);
     }
   });
   attempt(() => shown);
@@ -102,6 +111,7 @@ function refresh() {
       forgetLayers();
     }
     if (found.notes) {
+      for (const id of ahead.keys()) if (scans || found.notes[id] !== queue.notes[id]) ahead.delete(id);
       queue.notes = found.notes;
       queue.update();
     }
@@ -122,6 +132,7 @@ function refresh() {
 async function decide(target, wish, question) {
   const saved = await ask(question, (given) => post(`scans/${target.id}`, { ...given, ...wish, seen: target.seen }));
   if (!saved) return false;
+  ahead.delete(target.id);
   made.push({ id: target.id, name: saved.name });
   queue.notes[target.id] = saved.wording;
   tell(`Saved: you ${saved.wording} · ${queue.scans.find(({ id }) => id === target.id)?.path}`);
@@ -170,6 +181,7 @@ async function withdraw(id, decision) {
   const question = { title: "Withdraw the decision", about: "It stays in the history.", needsReason: false };
   const isOwn = made.some((one) => one.name === decision);
   if (!(await (isOwn ? save({ by: name() }) : ask(question, save)))) return;
+  ahead.delete(id);
   if (isOwn) made.splice(made.findIndex((one) => one.name === decision), 1);
   tell("Saved: the decision is withdrawn.");
   await open(id);

@@ -7,9 +7,9 @@ export const PLANES = [["Axial", 0, 1, 2], ["Coronal", 1, 0, 2], ["Sagittal", 2,
 const scratch = new OffscreenCanvas(1, 1);
 
 // Gives the ways between the picture, in shares of its sides, and the volume.
-export function drawSlice(canvas, volume, { plane: [, cut, up, left], cursor, range: [black, white], outlines }) {
-  const width = (canvas.width = Math.round(canvas.clientWidth * devicePixelRatio));
-  const height = (canvas.height = Math.round(canvas.clientHeight * devicePixelRatio));
+export function drawSlice(canvas, size, volume, { plane: [, cut, up, left], cursor, range: [black, white], outlines }) {
+  const width = (canvas.width = Math.round(size[0] * devicePixelRatio));
+  const height = (canvas.height = Math.round(size[1] * devicePixelRatio));
   const { shape, spacing, strides, values } = volume;
   const [rows, columns] = [shape[up], shape[left]];
   const scale = Math.min(width / (columns * spacing[left]), height / (rows * spacing[up]));

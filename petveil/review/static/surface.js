@@ -3,12 +3,22 @@
 import { OUTLINES } from "./volume.js";
 
 const MOST_PIXELS = 420;
+const MOST_KEPT = 8;
 
-// `box` is what to frame. Gives the ways between the picture, in shares of its sides, and the volume.
-export function drawSurface(canvas, volume, { yaw, pitch, level, box, outlines }) {
-  const sharpness = Math.min(devicePixelRatio, MOST_PIXELS / Math.max(canvas.clientWidth, canvas.clientHeight, 1));
-  const width = (canvas.width = Math.max(1, Math.round(canvas.clientWidth * sharpness)));
-  const height = (canvas.height = Math.max(1, Math.round(canvas.clientHeight * sharpness)));
+// A volume keeps its last pictures, so that they can be made before they are needed.
+export function surfaceOf(volume, size, view) {
+  const key = JSON.stringify([size, view.yaw, view.pitch, view.level]);
+  const kept = (volume.surfaces ??= []);
+  let found = kept.find((one) => one.key === key && one.outlines === view.outlines?.buffer);
+  if (!found) kept.unshift((found = { key, outlines: view.outlines?.buffer, ...render(volume, size, view) }));
+  kept.splice(MOST_KEPT);
+  return found;
+}
+
+// `box` is what to frame. Gives the `picture`, and the ways between it, in shares of its sides, and the volume.
+function render(volume, size, { yaw, pitch, level, box, outlines }) {
+  const sharpness = Math.min(devicePixelRatio, MOST_PIXELS / Math.max(...size, 1));
+  const [width, height] = size.map((length) => Math.max(1, Math.round(length * sharpness)));
   const [sy, cy, sp, cp] = [Math.sin(yaw), Math.cos(yaw), Math.sin(pitch), Math.cos(pitch)];
   const axes = [[0, sy, -cy], [-cp, cy * sp, sy * sp], [sp, cy * cp, sy * cp]]; // right, down, and towards the eye
   const { spacing } = volume;
@@ -49,8 +59,8 @@ export function drawSurface(canvas, volume, { yaw, pitch, level, box, outlines }
       picture.data[4 * pixel + 3] = 255;
     }
   }
-  canvas.getContext("2d").putImageData(picture, 0, 0);
   return {
+    picture,
     placeAt(right, below) {
       const [x, y] = [Math.floor(right * width), Math.floor(below * height)];
       const [u, v, t] = [(x + 0.5 - width / 2) / scale, (y + 0.5 - height / 2) / scale, depths[y * width + x]];

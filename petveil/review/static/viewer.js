@@ -3,12 +3,14 @@
 import { $, element } from "./dom.js";
 import { layer } from "./server.js";
 import { drawSlice, PLANES } from "./slices.js";
-import { drawSurface } from "./surface.js";
+import { surfaceOf } from "./surface.js";
 import { Volume } from "./volume.js";
 
 const SKIN = 128;
 const DEGREE = Math.PI / 180;
 const SIDES = { Front: 0, "Half left": -45, Left: -90, Right: 90, Back: 180 };
+// By layout, the sides from which the surface is shown.
+const LAYOUTS = { plain: ["Front", "Left", "Right", "Back"], compared: ["Front", "Half left", "Right"], marking: ["Front", "Left", "Right"] };
 
 export class Viewer {
   // While a face is being marked, this is given each world point that is clicked.
@@ -19,6 +21,8 @@ export class Viewer {
   #panels = [];
   #turn = 0;
   #due = new Set();
+  // By layout, the size that a surface last had.
+  #sizes = {};
 
   constructor() {
     new ResizeObserver(() => this.redraw()).observe($("#pictures"));
@@ -60,11 +64,19 @@ export class Viewer {
     $("#pictures").dataset.complete = scan.id;
   }
 
-  // Fetches what `show` will need, and finds its skin.
+  // Fetches what `show` will need and draws its surfaces, one at a time so that no key has to wait.
   async prepare(id, hasRegion) {
-    for (const name of ["before", "outlines", ...(hasRegion ? ["after"] : [])]) {
-      const found = await layer(id, name, { whole: false }).catch(() => null);
-      if (found?.shape) Volume.of(found).shell(SKIN);
+    const fetched = (name) => layer(id, name, { whole: false }).catch(() => null);
+    const [before, outlines, after] = [await fetched("before"), await fetched("outlines"), hasRegion && (await fetched("after"))];
+    const layout = hasRegion ? "compared" : "plain";
+    if (!before || !outlines || !this.#sizes[layout]) return;
+    const view = { pitch: 0, level: SKIN, box: Volume.of(before).shell(SKIN).box };
+    for (const found of [before, after].filter(Boolean)) {
+      for (const side of LAYOUTS[layout]) {
+        await new Promise((resolve) => setTimeout(resolve));
+        const tint = found === before && this.showsOutlines ? new Uint8Array(outlines.bytes) : null;
+        surfaceOf(Volume.of(found), this.#sizes[layout], { ...view, yaw: SIDES[side] * DEGREE, outlines: tint });
+      }
     }
   }
 
@@ -72,8 +84,9 @@ export class Viewer {
     if (!this.before) return;
     const isCompared = this.scan.has_region && !this.onPick;
     const stages = isCompared ? [false, true] : [false];
-    const sides = this.onPick ? ["Front", "Left", "Right"] : isCompared ? ["Front", "Half left", "Right"] : ["Front", "Left", "Right", "Back"];
-    $("#pictures").className = this.onPick ? "marking" : isCompared ? "compared" : "";
+    this.layout = this.onPick ? "marking" : isCompared ? "compared" : "plain";
+    const sides = LAYOUTS[this.layout];
+    $("#pictures").className = this.layout;
     $("#trouble").hidden = true;
     const named = (name, isAfter) => (isCompared ? `${name}, ${isAfter ? "after" : "before"}` : name);
     const surfaces = stages.flatMap((isAfter) => sides.map((side) => this.#panel(named(side, isAfter), { kind: "surface", side, isAfter })));
@@ -159,16 +172,22 @@ export class Viewer {
     this.#due.clear();
     if (!this.before || $("#scan").hidden) return;
     const outlines = this.showsOutlines ? this.outlines : null;
+    // All are measured before any is changed. Surfaces that differ by a pixel get one size, which `prepare` can foresee.
+    for (const panel of this.#panels) panel.size = [panel.canvas.clientWidth, panel.canvas.clientHeight];
+    if (!this.onPick) for (const panel of this.#panels.filter(({ kind }) => kind === "surface")) panel.size = this.#panels[0].size;
     for (const panel of this.#panels.filter(({ kind }) => kinds.includes(kind))) {
       const volume = panel.isAfter ? this.after : this.before;
-      if (!volume || !panel.canvas.clientWidth) continue;
+      if (!volume || !panel.size[0] || !panel.size[1]) continue;
       if (panel.kind === "surface") {
         const [yaw, pitch] = [(SIDES[panel.side] + this.yaw) * DEGREE, this.pitch * DEGREE];
         const { box } = this.before.shell(this.level);
-        panel.view = drawSurface(panel.canvas, volume, { yaw, pitch, box, level: this.level, outlines: panel.isAfter ? null : outlines });
+        const size = (this.#sizes[this.layout] = panel.size);
+        panel.view = surfaceOf(volume, size, { yaw, pitch, box, level: this.level, outlines: panel.isAfter ? null : outlines });
+        const { picture } = panel.view;
+        Object.assign(panel.canvas, { width: picture.width, height: picture.height }).getContext("2d").putImageData(picture, 0, 0);
         panel.caption.classList.toggle("turned", Boolean(this.yaw % 360 || this.pitch));
       } else {
-        panel.view = drawSlice(panel.canvas, volume, { plane: PLANES[panel.plane], cursor: this.cursor, range: this.range, outlines });
+        panel.view = drawSlice(panel.canvas, panel.size, volume, { plane: PLANES[panel.plane], cursor: this.cursor, range: this.range, outlines });
         panel.figure.classList.toggle("active", panel.plane === this.plane);
       }
       this.#drawMarks(panel);

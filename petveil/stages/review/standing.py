@@ -29,7 +29,7 @@ def required_cases(out: Location) -> Cases:
 
 
 def status_in(out: Location, cases: Cases | None) -> ReleaseStatus | None:
-    return cases and status_of(out, cases, read_decisions(out), applied_decisions(out))
+    return status_of(out, cases, read_decisions(out), applied_decisions(out)) if cases else None
 
 
 def status_of(

@@ -86,7 +86,7 @@ def _readme(register: Register) -> bytes:
         if release.outcome == Outcome.BY_DECISION
     )
     keeps_names = any(entry.pseudonym == entry.scan.patient for entry in register.shared_scans())
-    sections = {
+    sections: dict[str, list[object]] = {
         "What this is": [
             f"A cohort of medical scans, prepared for sharing with petveil. Scans: {len(releases):,}. With the face "
             f"replaced: {counts[Outcome.DEFACED]:,}. With no head in view: {counts[Outcome.NO_HEAD]:,}.",

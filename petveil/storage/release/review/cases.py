@@ -54,7 +54,7 @@ def read_cases(store: Store) -> Cases | None:
     if not (noted := _group(store).attributes()):
         return None
     scans = {case["id"]: Case(**case | {"state": CaseState(case["state"])}) for case in noted["scans"]}
-    return Cases(**noted | {"scans": scans})
+    return Cases(scans, noted["source"], noted["settings"], noted["manifest"])
 
 
 def write_cases(store: Store, cases: Cases) -> None:

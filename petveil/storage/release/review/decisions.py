@@ -151,7 +151,7 @@ def read_decisions(out: Location, known: Mapping[str, Decision] = {}) -> dict[st
 
     def read(name: str) -> Decision | None:
         record = read_record(out / DECISIONS / name)
-        return Decision(**record | {"name": name}) if record else None
+        return Decision(**record, name=name) if record else None
 
     names = decision_names(out)
     new = [name for name in names if name not in known]
