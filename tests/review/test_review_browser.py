@@ -114,6 +114,8 @@ def test_a_tablet_by_touch(browser, cohort, out):
         page.locator("#ask [type=button]").tap()
         assert not read_decisions(out)
 
+        page.locator("#whole").tap()
+        expect(page.locator("#whole")).to_have_attribute("aria-pressed", "true")
         page.locator("#mark").tap()
         front, marks = page.get_by_role("img", name="Front", exact=True), nose_and_eyes(drawn)
         page.wait_for_timeout(200)
