@@ -21,10 +21,10 @@ def test_a_name_is_never_read_as_a_pattern(bucket, tmp_path):
     paths = ["p1/pet_1FDG.nii.gz", "p1/pet_[18F]FDG.nii.gz"]
     cohort = cohort_of(tmp_path, *paths)
     petveil.deface(cohort, str(bucket), keep_names=True)
-    assert sorted(list_files(bucket / "cohort")) == paths
+    assert sorted(list_files(bucket / "cohort")) == ["README", *paths]
     (cohort / paths[1]).unlink()
     petveil.deface(cohort, str(bucket), keep_names=True, prune=True)
-    assert (list(list_files(bucket / "cohort")), petveil.verify(str(bucket))) == (paths[:1], [])
+    assert (sorted(list_files(bucket / "cohort")), petveil.verify(str(bucket))) == (["README", paths[0]], [])
 
 
 def test_forget_removes_old_versions_or_says_why_not(bucket, tmp_path, monkeypatch):

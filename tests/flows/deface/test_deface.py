@@ -336,7 +336,7 @@ def test_reruns_mend_the_copy_and_verify_notices_every_difference(cohort, out):
     assert petveil.deface(cohort, out)["run"]["computed"] == 0
     assert petveil.verify(out) == []
     expected = {path: path.read_bytes() for path in shared_files(out)}
-    changed, missing, touched, _ = expected
+    changed, missing, touched, _ = (path for path in expected if path.name != "README")
     changed.write_bytes(expected[changed][:-1] + b"x")
     missing.unlink()
     touched.touch()
