@@ -209,7 +209,9 @@ class StagedMask(StagedSeries):
         fill, volume, changes = fills[0], self.original.volume, Changes()
         region, scan = fill.patch.region, self.original.result.scan
         numbers = {value: number for number, value in values_of(self._mask).items()}
-        anatomy = {numbers[int(value)] for _, value in anatomy_of(scan, volume, region) if value in numbers}
+        anatomy = {
+            numbers[int(value)] for _, value in anatomy_of(scan, volume, region, self.to_keep) if value in numbers
+        }
         filled = {numbers.get(int(levels.tissue)) for levels in fill.levels.values() if not levels.air}
         bodies, to_anchor = set() if has_no_skin else anatomy & filled, np.linalg.inv(region.anchor)
 

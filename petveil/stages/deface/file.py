@@ -51,7 +51,11 @@ class FileWriter:
             return StagedFile(self.cohort, self.original, folder, self.job.paths[scan.id])
         from petveil.stages.deface.dicom_writing import staged_series
 
-        return staged_series(self.cohort, self.original, folder, self.job.paths[scan.id], self.job.identities[scan.id])
+        staged = staged_series(
+            self.cohort, self.original, folder, self.job.paths[scan.id], self.job.identities[scan.id]
+        )
+        staged.to_keep = self.job.decisions[scan.id].labels if scan.id in self.job.decisions else {}
+        return staged
 
     def _treatment(self, plan: StudyPlan) -> Treatment:
         """Contours that cover no voxel, and a dose without an edge, can still draw the face of their scan."""

@@ -13,6 +13,7 @@ from petveil.storage.formats.file_kinds import split_ending
 from petveil.storage.release.earlier_names import Earlier
 from petveil.storage.release.folder import Release
 from petveil.storage.release.pseudonyms import identities, released_paths
+from petveil.storage.release.review.decisions import Standing
 from petveil.storage.store.groups import key_of
 from petveil.storage.store.results import ScanResult
 from petveil.terms import Outcome, Verdict
@@ -38,6 +39,8 @@ class StudyJob:
     nearby: list[ScanResult]
     other_studies: list[list[ScanResult]]
     identities: dict[str, Identity] = field(default_factory=dict, kw_only=True)
+    #: By scan id, what people have decided of any of these files.
+    decisions: dict[str, Standing] = field(default_factory=dict)
 
 
 def plan_jobs(

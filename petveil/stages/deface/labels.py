@@ -1,7 +1,7 @@
 """Judge each label of a mask alone. One that is not shown to be anatomy may be a lesion, and is kept."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -34,6 +34,9 @@ class Judgement:
     lesions: list[Voxels] = field(default_factory=list)
     anatomy_in: list[Lattice] = field(default_factory=list)
     is_too_large: bool = False
+    #: Each label that lies in a region, and whether it is kept.
+    labels: dict[Label, bool] = field(default_factory=dict)
+    names: dict[float, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,15 @@ class _Survey:
     shares: dict[Label, float]
 
 
-def judge_labels(scan: ScanFile, mask: Volume, readings: Sequence[Lattice], regions: Sequence[Region]) -> Judgement:
+def judge_labels(
+    scan: ScanFile, mask: Volume, readings: Sequence[Lattice], regions: Sequence[Region], to_keep: Mapping[Label, bool]
+) -> Judgement:
     """`readings` are the places where the mask's voxels may lie. What is kept is kept under each."""
     surveys = [_survey(mask, lattice, region) for lattice, region in product(readings, regions)]
-    anatomy = _anatomy(scan, mask, surveys)
+    anatomy = _as_said(_anatomy(scan, mask, surveys), to_keep)
     judgement = Judgement(anatomy_in=[survey.lattice for survey in surveys if survey.in_region & anatomy])
+    judgement.labels = {label: label not in anatomy for survey in surveys for label in survey.in_region}
+    judgement.names = dict(enumerate(scan.structures)) | {one.value: one.name for one in mask.layout.labels}
     # Lesions that are named as such are measured wherever they lie.
     has_lesions = marks_lesions(scan, mask.layout.labels)
     everywhere = _marked(mask, readings[0], None, anatomy, wanted=False) if has_lesions else None
@@ -66,11 +73,16 @@ def judge_labels(scan: ScanFile, mask: Volume, readings: Sequence[Lattice], regi
     return judgement
 
 
-def anatomy_of(scan: ScanFile, mask: Volume, region: Region) -> set[Label]:
+def anatomy_of(scan: ScanFile, mask: Volume, region: Region, to_keep: Mapping[Label, bool]) -> set[Label]:
     """As `judge_labels` finds them, and also the organs that cover no voxel near the head, as an open contour does."""
     named = (label for label in mask.layout.labels if meaning_of_label(label) is Meaning.ORGAN)
     surveyed = _anatomy(scan, mask, [_survey(mask, mask.layout.lattice, region)])
-    return surveyed | {(label.frame, label.value) for label in named}
+    return _as_said(surveyed | {(label.frame, label.value) for label in named}, to_keep)
+
+
+def _as_said(anatomy: set[Label], to_keep: Mapping[Label, bool]) -> set[Label]:
+    """A person's word on a label wins."""
+    return {label for label in anatomy | to_keep.keys() if not to_keep.get(label)}
 
 
 def _anatomy(scan: ScanFile, mask: Volume, surveys: Sequence[_Survey]) -> set[Label]:

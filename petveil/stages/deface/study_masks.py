@@ -1,5 +1,6 @@
 """Find every mask that may mark a lesion in a study's scans, and each place where its voxels may lie."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -31,10 +32,11 @@ def judge_masks(
     if not regions:
         return {}
     judged, scans = {}, [file.lattice for file in placed if not file.is_mask]
+    said = defaultdict(dict, {scan_id: standing.labels for scan_id, standing in job.decisions.items()})
     for result in (*filter(is_mask, job.results), *job.nearby):
         if mask := _stored_mask(store, result):
             readings = list(_readings(mask.layout.lattice, [] if result.scan.series else scans))
-            judged[result.scan.id] = judge_labels(result.scan, mask, readings, regions)
+            judged[result.scan.id] = judge_labels(result.scan, mask, readings, regions, said[result.scan.id])
         elif is_mask(result):
             raise UnreadMaskError
     for study in job.other_studies:
@@ -43,7 +45,9 @@ def judge_masks(
         for result in filter(is_mask, study):
             mask = _stored_mask(store, result)
             if mask and (has_same_head or not poses or any(map(mask.layout.lattice.is_like, scans))):
-                judged[result.scan.id] = judge_labels(result.scan, mask, [mask.layout.lattice], regions)
+                judged[result.scan.id] = judge_labels(
+                    result.scan, mask, [mask.layout.lattice], regions, said[result.scan.id]
+                )
             elif not mask and has_same_head:
                 raise UnreadMaskError
     return judged

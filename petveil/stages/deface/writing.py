@@ -69,6 +69,8 @@ class Staged(ABC):
     def __init__(self, cohort: Location, original: Original, folder: Location, path: str) -> None:
         self.cohort, self.original, self.folder, self.path = cohort, original, folder, path
         self.files: dict[str, Location] = {}
+        #: For a mask, whether each label that a person decided on is kept.
+        self.to_keep: Mapping[tuple[int, float], bool] = {}
 
     @property
     @abstractmethod
