@@ -2,32 +2,22 @@
 
 import json
 import logging
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import xxhash
-from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field, StrictInt
 
+from petveil import web
 from petveil.errors import PetveilError
 from petveil.readers.rating.log import RatingLog, StoredPicture, Turn
 from petveil.readers.rating.study import Study
 from petveil.report.page import data_url
 from petveil.settings.readers import OVERALL
-
-LARGEST_REQUEST = 16_384
-HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    "Cache-Control": "no-store",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
-NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
 
 class Reader(NamedTuple):
@@ -42,7 +32,7 @@ class Answer(BaseModel):
 
 
 def make_app(study: Study, log: RatingLog) -> FastAPI:
-    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+    app = web.guarded_app(None)
     description = _describe_study(study, log)
     description["edition"] = xxhash.xxh3_64_hexdigest(json.dumps(description).encode())
 
@@ -54,11 +44,10 @@ def make_app(study: Study, log: RatingLog) -> FastAPI:
                 deal_hand(log, reader.number, study.reliability.attribute, study.reliability.target)
             return log.turn(reader.number)
 
-    def identify(authorization: Annotated[str, Header()] = "") -> Reader:
-        # The link keeps its secret after the #, which browsers send to no server, proxy or referrer.
-        if found := log.reader_with(authorization.removeprefix("Bearer ")):
+    def identify(secret: Annotated[str, Depends(web.secret_of)]) -> Reader:
+        if found := log.reader_with(secret):
             return Reader(*found)
-        raise HTTPException(401, "This link is not valid.")
+        raise HTTPException(401, web.INVALID_LINK)
 
     @app.get("/api/study")
     def read_study(reader: Annotated[Reader, Depends(identify)]) -> Response:
@@ -98,15 +87,6 @@ def make_app(study: Study, log: RatingLog) -> FastAPI:
         """A full or lost disk. The cause names a path, so it goes to the console; the page keeps trying."""
         logging.getLogger(__name__).error("petveil: cannot save: %s", error)
         return JSONResponse({"detail": "The server cannot save."}, 503)
-
-    @app.middleware("http")
-    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > LARGEST_REQUEST:
-            response: Response = JSONResponse({"detail": f"Send a stated length of {LARGEST_REQUEST} at most."}, 413)
-        else:
-            response = await proceed(request)
-        response.headers.update(HEADERS)
-        return response
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app

@@ -2,7 +2,6 @@
 
 import ipaddress
 import shlex
-import signal
 import socket
 import ssl
 import sys
@@ -14,8 +13,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import filelock
-import uvicorn
 
+from petveil import web
 from petveil.errors import PetveilError
 from petveil.readers.rating.app import make_app
 from petveil.readers.rating.log import RatingLog
@@ -40,7 +39,7 @@ def collect(
     study: PathLike,
     *,
     out: PathLike | None = None,
-    host: str = "127.0.0.1",
+    host: str = web.LOOPBACK,
     port: int = 8471,
     url: str | None = None,
     certificate: PathLike | None = None,
@@ -56,60 +55,28 @@ def collect(
     settings = read_study(study_file)
     folder = Path(out).expanduser().absolute() if out else ratings_folder(study_file)
     _check_certificate(certificate, key)
-    with _only_server(folder), _listen(host, port) as listener, RatingLog(folder / LOG, create=True) as log:
+    with (
+        _only_server(folder),
+        web.listen(host, port, "--host and --port") as listener,
+        RatingLog(folder / LOG, create=True) as log,
+    ):
         address = _address(listener, host, url, secure=bool(certificate))
         readers_before = log.secrets()
         with log.transaction():
             prepare(settings, study_file, log)
             log.set_fact("address", address)
-        config = uvicorn.Config(
-            make_app(settings, log),
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            ws="none",
-            timeout_graceful_shutdown=2,
-            ssl_certfile=certificate,
-            ssl_keyfile=key,
-        )
+        app = make_app(settings, log)
         if left := [name for name in readers_before if name not in settings.readers]:
             _say(f"No longer in the study, so their links are off and their ratings kept: {', '.join(left)}")
         _announce(folder, address, write_links(log), counts(log))
         if not certificate and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             _say("Warning: this server speaks plain HTTP to the network. Use --certificate, or a proxy with HTTPS.")
-        _run(uvicorn.Server(config), listener, stop or threading.Event())
+        web.serve_until_stopped(app, listener, stop, ssl_certfile=certificate, ssl_keyfile=key)
         state = counts(log)
     ratings = export(folder)
     _say(f"Stopped with {ratings_made(state)}. To analyse them:")
     _say(f"  petveil readers analyze {shlex.quote(str(ratings))} --scale {state['scale']} --out analysis")
     return ratings
-
-
-def _run(server: uvicorn.Server, listener: socket.socket, stop: threading.Event) -> None:
-    """In a thread of its own, since a notebook's thread already has an event loop."""
-    ended = threading.Event()
-
-    def serve() -> None:
-        try:
-            server.run([listener])
-        finally:
-            ended.set()
-
-    in_main = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main else None
-    threading.Thread(target=serve, daemon=True).start()
-    try:
-        while not stop.is_set():
-            if ended.wait(0.1):
-                raise PetveilError("the server stopped by itself; every acknowledged rating is saved")
-    except KeyboardInterrupt:
-        pass
-    finally:
-        server.should_exit = True
-        ended.wait()
-        if in_main:
-            signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager
@@ -127,18 +94,6 @@ def _only_server(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    if not host.strip():
-        raise PetveilError("--host is empty, which would mean every network")
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise PetveilError(f"cannot listen on {host}, port {port}: {error}; see --host and --port") from error
-    # Without this, each answer waits 40 ms between its headers and its body.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _address(listener: socket.socket, host: str, url: str | None, *, secure: bool) -> str:
