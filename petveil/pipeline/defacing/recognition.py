@@ -7,6 +7,7 @@ import numpy as np
 
 from petveil.pipeline.defacing.extents import EGG_SIZES
 from petveil.pipeline.defacing.replacements import EGG, EGG_WITH_SCALP, Replacement, blank_face, surface_along
+from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.defacing.zones import FaceZone
 from petveil.pipeline.faces.examination import Examination
 from petveil.pipeline.faces.head import search_in
@@ -25,6 +26,8 @@ FEWEST_RAYS = 50
 SMALLEST_SIZE = 0.9 * EGG_SIZES[0][1]
 #: The fill has one value, where any scanned tissue has noise. This many like voxels in a row are taken for fill.
 FLAT_RUN = 4
+#: As a share of it, by how much the fill differs between slices that are each scaled to whole numbers.
+ROUNDING = 0.002
 #: `head` comes before `face`, whose shape is a part of its own.
 REPLACEMENTS: dict[Extent, Callable[[], Replacement]] = {
     Extent.SKIN: blank_face,
@@ -42,7 +45,8 @@ def replacement_in(source: Source, preview: Preview, found: Examination) -> tupl
     for start in _starts(found):
         skin = source.skin(transform(start, HEAD_BOX), found.modality, levels)
         for extent in REPLACEMENTS:
-            if (pose := _place(_rays_on(extent), skin, start, source.lattice.spacing.max())) is not None:
+            pose = _place(_rays_on(extent), skin, start, source.lattice.spacing.max())
+            if pose is not None and (found.modality == Modality.LABEL or _is_filled(source, pose, extent, levels)):
                 return None if _shows_another_face(source, preview, found, pose) else (extent, pose)
     return None
 
@@ -80,6 +84,21 @@ def _place(rays: Rays, skin: Skin, start: np.ndarray, voxel_mm: float) -> np.nda
     is_found = all(on_shape[part].sum() >= LEAST_ON_SHAPE * part.sum() for part in parts)
     is_head_sized = size_of(pose) > SMALLEST_SIZE
     return pose if is_found and is_head_sized and on_shape[face].sum() >= FEWEST_RAYS else None
+
+
+def _is_filled(source: Source, pose: np.ndarray, extent: Extent, levels: Levels) -> bool:
+    """Whether most voxels just beneath the middle of the replacement hold the fill. A forehead can be as smooth."""
+    rays, spacing = surface_along(REPLACEMENTS[extent](), feature_rays()[::3]), source.lattice.spacing
+    x, _, z = rays.points.T
+    beneath = (rays.points - rays.normals * (2 + 1.5 * np.median(spacing)))[(np.abs(x) < 48) & (z < 27)]
+    box = source.lattice.box_around(points := transform(pose, beneath))
+    if any(part.start >= part.stop for part in box):
+        return False
+    voxels, matches = Voxels.at(source.lattice.cropped(box), points), 0
+    for start, values in source.read(box):
+        sampled = values.ravel()[voxels.within(start, len(values))[1]]
+        matches += np.count_nonzero(np.abs(sampled - levels.tissue) < ROUNDING * (levels.tissue - levels.air))
+    return matches > len(voxels.indices) / 2
 
 
 @cache

@@ -51,6 +51,16 @@ def test_a_release_is_known_by_its_voxels_and_is_not_changed_again(cohort, out, 
         assert np.array_equal(stored(released(again, path)), stored(released(out, path)))
 
 
+def test_a_surface_as_smooth_as_the_replacement_is_not_enough(cohort, out, tmp_path):
+    drawn = study(props=())
+    save_study(cohort, 0, props=())
+    petveil.deface(cohort, out)
+    voxels = stored(released(out, CT))
+    noise = np.random.default_rng(0).integers(-30, 31, voxels.shape, "i2")
+    save(tmp_path / "noisy/ct.nii", np.where(region_of(out, CT), voxels + noise, voxels.clip(None, 40)), drawn.affine)
+    assert petveil.audit(tmp_path / "noisy", tmp_path / "again")["verdicts"]["defaced"] == 0
+
+
 def test_a_header_that_says_defaced_is_not_believed(cohort, out):
     drawn = study()
     save(cohort / "sub-a/pet/sub-a_pet.nii", drawn.pet, drawn.affine)
