@@ -20,8 +20,9 @@ from petveil.report.paper_summary import Training
 from petveil.report.summary import AuditSummary, RunFacts, Summary, is_defacing
 from petveil.settings import Exclusions, Settings
 from petveil.stages.audit.comparisons import MATCH_COLUMNS, Photos, audit_comparisons, match_rows, why_no_matching
+from petveil.stages.audit.pairings import other_comparisons, pairing_rates
 from petveil.stages.audit.review import Sheet, audit_sheets, draw_sheet, tidy_review, write_review_index
-from petveil.stages.audit.summary import audit_summary, run_counts, scan_rows
+from petveil.stages.audit.summary import at_scale, audit_summary, run_counts, scan_rows
 from petveil.stages.paper.denoiser_sheets import denoiser_sheets
 from petveil.stages.paper.exclusions import exclude, study_of
 from petveil.stages.paper.folds import imported_models
@@ -63,7 +64,9 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
             review(run, audit_sheets(results) + denoiser_sheets(kept, settings.denoise), results)
             photos = landmark_photos(run, *photo_files) if photo_files and not why_no_matching(kept) else None
             comparisons = audit_comparisons(results, settings, kept, photos or Photos())
-            matched = list(zip(comparisons, match(run, comparisons), strict=True))
+            everything = [*comparisons, *other_comparisons(results, settings)]
+            all_matched = list(zip(everything, match(run, everything), strict=True))
+            matched = all_matched[: len(comparisons)]
             reasons = ({"excluded": excluded.reasons.get(study_of(result))} for result in results)
             write_csv(
                 out / "scans.csv",
@@ -73,6 +76,8 @@ def run_audit(cohort: Location, out: Location, settings: Settings, choice: Choic
             write_csv(out / "matches.csv", MATCH_COLUMNS, (row for pair in matched for row in match_rows(*pair)))
             summary: AuditSummary = {
                 **audit_summary(run.cohort, results, matched, settings, kept),
+                "pairings": pairing_rates(all_matched),
+                "at_scale": at_scale(all_matched),
                 "exclusions": excluded.summary(results) if settings.exclusions != Exclusions() else None,
                 "objectives": score_objectives(run, kept, matched) if settings.wants_objectives else None,
                 "training": cast(Training | None, training),

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from petveil.flows.run import Run
-from petveil.pipeline.matching.learning import fold_of
+from petveil.pipeline.matching.learning import fold_of, thinned
 from petveil.pipeline.matching.matchers.base import Matcher
 from petveil.stages.audit.comparisons import Comparison, Entry, Match, Side
-from petveil.stages.audit.matrix import Row, Tile, fill_tile, pack_block, rank_in_folds, rank_row
+from petveil.stages.audit.matrix import Lessons, Row, Tile, fill_tile, pack_block, rank_in_folds, rank_row
 from petveil.stages.audit.plan import MATRIX_VERSION
 from petveil.storage.store.blocks import Block, plan_blocks
 from petveil.storage.store.groups import Group, key_of
@@ -21,8 +21,9 @@ def match(run: Run, comparisons: Sequence[Comparison]) -> list[list[Match]]:
     blocks: dict[str, list[Block]] = {}
     packing: list[Future[None]] = []
     for one in comparisons:
-        for side, feature in ((one.queries, one.matcher.queries), (one.gallery, one.matcher.gallery)):
-            if side.name not in blocks:
+        originals = one.matcher.gallery
+        for side, feature in ((one.queries, one.matcher.queries), (one.gallery, originals), (one.examples, originals)):
+            if side and side.name not in blocks:
                 blocks[side.name] = plan_blocks(run.store, side.name, [e.member for e in side.entries if e.member])
                 new = [block for block in blocks[side.name] if not block.is_stored]
                 packing += [run.workers.submit(pack_block, run.store, block, feature) for block in new]
@@ -36,10 +37,7 @@ def match(run: Run, comparisons: Sequence[Comparison]) -> list[list[Match]]:
     run.tiles_computed += len(filling)
 
     ranking: list[Future[None]] = []
-    rows = [
-        _start_ranking(run, one, blocks[one.queries.name], blocks[one.gallery.name], grid, ranking)
-        for one, grid in zip(comparisons, grids, strict=True)
-    ]
+    rows = [_start_ranking(run, one, blocks, grid, ranking) for one, grid in zip(comparisons, grids, strict=True)]
     run.all_of("Ranking", ranking)
     return [_matches(one, ranked) for one, ranked in zip(comparisons, rows, strict=True)]
 
@@ -54,7 +52,7 @@ def _tiles(run: Run, comparison: Comparison, queries: list[Block], gallery: list
     key = key_of(_version(comparison.matcher), comparison.matcher.name)
     grid: list[list[Tile]] = [[] for _ in queries]
     for suffix, columns in [
-        ("", [] if comparison.matcher.learn else gallery),
+        ("", [] if comparison.matcher.learner else gallery),
         *([(".photos", comparison.photos.blocks)] if comparison.photos.blocks else []),
     ]:
         matrix = run.store.section("matrices", comparison.name + suffix)
@@ -67,12 +65,12 @@ def _tiles(run: Run, comparison: Comparison, queries: list[Block], gallery: list
 def _start_ranking(
     run: Run,
     comparison: Comparison,
-    queries: list[Block],
-    gallery: list[Block],
+    blocks: dict[str, list[Block]],
     grid: list[list[Tile]],
     jobs: list[Future[None]],
 ) -> list[tuple[Block, Group]]:
     """A row's ranks lie beside its tiles, under the name of its block."""
+    queries, gallery = blocks[comparison.queries.name], blocks[comparison.gallery.name]
     if not gallery or not queries:
         return []
     entries = [*comparison.queries.entries, *comparison.gallery.entries]
@@ -88,21 +86,41 @@ def _start_ranking(
     matcher, gallery_labels = comparison.matcher, labels(comparison.gallery, gallery)
     shared_key = key_of(_version(matcher), [b.key for b in (*gallery, *comparison.photos.blocks)], gallery_labels)
     folds = np.array([fold_of(patient) for patient in patients])
-    if matcher.learn:
-        shared_key = key_of(shared_key, [b.key for b in queries], labels(comparison.queries, queries), folds.tolist())
+    if matcher.learner:
+        lessons, lessons_key = _lessons(comparison, blocks)
+        shared_key = key_of(shared_key, lessons_key, folds.tolist())
     rows = []
     for block in queries:
         group, own = run.store.root / "matrices" / comparison.name / block.key, labels(comparison.queries, [block])
         rows.append(Row(group, key_of(shared_key, own), block.group, np.array(own), folds[[p for p, _ in own]]))
     missing = [(row, tiles) for row, tiles in zip(rows, grid, strict=True) if not row.group.receipt(row.key)]
     columns = np.array(gallery_labels)
-    if not matcher.learn:
+    if not matcher.learner:
         jobs += [
             run.workers.submit(rank_row, r.group, r.key, tiles, matcher, r.labels, columns) for r, tiles in missing
         ]
     elif missing:
-        jobs.append(run.workers.submit(rank_in_folds, rows, [block.group for block in gallery], columns, matcher))
+        faces, timeout = [block.group for block in gallery], run.settings.compute.timeout_seconds * len(missing)
+        to_do = [row for row, _ in missing]
+        jobs.append(run.workers.submit(rank_in_folds, to_do, faces, columns, lessons, matcher.learner, timeout=timeout))
     return [(block, row.group) for block, row in zip(queries, rows, strict=True)]
+
+
+def _lessons(comparison: Comparison, blocks: dict[str, list[Block]]) -> tuple[Lessons, str]:
+    """With a key that changes when they do."""
+    assert comparison.examples
+    examples, gallery = blocks[comparison.examples.name], blocks[comparison.gallery.name]
+    place_of, partner_of = (
+        {member: place for place, member in enumerate(m for block in side for m in block.members)}
+        for side in (examples, gallery)
+    )
+    pairs = [
+        (place_of[scan.member], partner_of[partner.member], fold_of(scan.patient))
+        for scan, partner in thinned(comparison.pairs_with(comparison.examples))
+        if scan.member and partner.member
+    ]
+    lessons = Lessons([block.group for block in examples], *np.array(pairs).T)
+    return lessons, key_of([block.key for block in examples], pairs)
 
 
 def _matches(comparison: Comparison, rows: list[tuple[Block, Group]]) -> list[Match]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Denoiser
-from petveil.report import findings
+from petveil.report import findings, pairings
 from petveil.report.headline import main_entries, strongest
 from petveil.report.objectives import objective_figures
 from petveil.report.page import COLOURS, embed, new_figure, render_page
@@ -24,6 +24,7 @@ def audit_report(summary: AuditSummary) -> str:
         summary["run"]["date"],
         summary=summary,
         findings=findings,
+        pairings=pairings,
         matchers=MATCHERS,
         best=best,
         matching_figure=_matching_figure(entries, summary["separation"]) if best else None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from petveil.pipeline.matching.learning import FEWEST_TO_LEARN_FROM
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Proof
 from petveil.report.paper_summary import (
@@ -15,6 +16,9 @@ from petveil.report.summary import (
 
 #: A link is claimed if guessing would reach its rate less often than this: one tail of a 95% interval.
 LUCK_OF_A_LINK = 0.025
+#: A defacing keeps the head's rough size, which narrows a gallery a few times over and is no face. In thousands of
+#: patients that beats luck. So defaced scans may find this many times what guessing does, but no more than this rate.
+HARMLESS_TIMES_CHANCE, HARMLESS_RATE = 10, 0.005
 
 
 def main_entries(summary: CohortFindings) -> list[MatchRates]:
@@ -49,10 +53,6 @@ def beats_guessing(entry: MatchRates | None) -> bool:
     return entry is not None and round(_lead_of(entry), 9) > 0
 
 
-def is_above_chance(entry: MatchRates | None) -> bool:
-    return entry is not None and entry["top"]["1"]["low"] > entry["top"]["1"]["chance"]
-
-
 def shows_link(entry: MatchRates | None) -> bool:
     """The interval alone is too bold for a few patients: it clears two hits in two among three, a luck of 1 in 9."""
     return entry is not None and luck_of(entry) < LUCK_OF_A_LINK
@@ -62,14 +62,29 @@ def _lead_of(entry: MatchRates) -> float:
     return entry["top"]["1"]["rate"] - entry["top"]["1"]["chance"]
 
 
-def luck_of(entry: MatchRates) -> float:
-    """The binomial's upper tail, in the form that takes a patient's share of a hit."""
+def luck_of(entry: MatchRates, expected: float | None = None) -> float:
+    """The binomial's upper tail at the `expected` rate, or at chance, in the form that takes a share of a hit."""
     from scipy.special import betainc
 
-    if not is_above_chance(entry):
+    first = entry["top"]["1"]
+    expected = expected or first["chance"]
+    if first["low"] <= expected:
         return 1
-    hits = entry["top"]["1"]["rate"] * entry["patients"]
-    return float(betainc(hits, entry["patients"] - hits + 1, entry["top"]["1"]["chance"]))
+    hits = first["rate"] * entry["patients"]
+    return float(betainc(hits, entry["patients"] - hits + 1, expected))
+
+
+def harmless_rate(entry: MatchRates) -> float:
+    """The top-1 that scans may reach with no face left in them. Up to 200 patients, it is chance."""
+    chance = entry["top"]["1"]["chance"]
+    return max(chance, min(HARMLESS_TIMES_CHANCE * chance, HARMLESS_RATE))
+
+
+def needs_a_look(entry: MatchRates | None) -> bool:
+    """After defacing. Among a few patients no test can tell; among many, some matcher nearly always has a lucky hit."""
+    if entry is None or entry["patients"] < FEWEST_TO_LEARN_FROM:
+        return beats_guessing(entry)
+    return luck_of(entry, harmless_rate(entry)) < LUCK_OF_A_LINK
 
 
 def _of_stage(entries: Sequence[MatchRates], stage: Stage, by_head: bool) -> list[MatchRates]:

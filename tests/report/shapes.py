@@ -9,3 +9,7 @@ def assert_shape(found, declared):
     """With no key missing or undeclared, and as plain JSON: an enum would show in a user's printout."""
     TypeAdapter(declared).validate_python(found, extra="forbid")
     assert repr(found) == repr(json.loads(json.dumps(found)))
+
+
+def as_json(found):
+    return json.loads(json.dumps(found))

@@ -21,6 +21,7 @@ from petveil.stages.audit.comparisons import Comparison, Entry, Match, Side, con
 from petveil.stages.audit.review import audit_sheets, write_review_index
 from petveil.stages.audit.summary import audit_summary, run_counts
 from petveil.stages.deface.summary import release_sheets, release_summary
+from petveil.stages.release.matching_proof import faces_still_match
 from petveil.storage.cohort.scans import Cohort, ScanFile
 from petveil.storage.release.folder import Release
 from petveil.storage.store.blocks import Member
@@ -48,7 +49,7 @@ def after(ranks, matcher="surface"):
 def audit(*entries, results=None):
     results = results or [result(patient, modality=modality) for patient in "abc" for modality in ("CT", "PET")]
     summary = audit_summary(Cohort(Path(), "folder", [], []), results, [], Settings())
-    summary |= dict.fromkeys(("objectives", "training", "photos", "exclusions"))
+    summary |= dict.fromkeys(("objectives", "training", "photos", "exclusions")) | {"pairings": [], "at_scale": []}
     return summary | {"matching": list(entries), "run": run_counts(results) | {"date": "2031-02-03T04:05:06+00:00"}}
 
 
@@ -214,3 +215,32 @@ def test_the_worst_scan_is_first_on_every_sheet_of_a_defacing():
         Release(result("a", likeness=0.9), "defaced", "", lesions=[LESION | {"in_face": True}]),
     ]
     assert order_on(release_sheets(releases)) == ["abc"] * 2
+
+
+@pytest.mark.parametrize(
+    ("hits", "patients", "is_doubted", "is_held"),
+    [
+        (3, 200, False, False),
+        (4, 200, True, False),
+        (6, 200, True, True),
+        (12, 10_000, False, False),
+        (30, 10_000, True, True),
+    ],
+)
+def test_a_large_cohort_is_held_back_by_faces_and_not_by_a_few_times_chance(hits, patients, is_doubted, is_held):
+    found = after([1] * hits + [2] * (patients - hits), "learned")
+    assert ("Look first" in summary_text(defacing(found), "out")) == is_doubted
+    assert faces_still_match([found]) == is_held
+
+
+def test_other_pairings_and_the_estimate_are_told_even_without_a_pet():
+    kinds = {"query": "MR", "gallery": "MR", "across_visits": True}
+    estimate = {"gallery": 500, "rate": 0.8, "low": 0.7, "high": 0.9, "chance": 0.002}
+    summary = audit() | {
+        "pairings": [kinds | {"matching": [entry([1] * 45 + [2] * 5, matcher="learned")], "not_learned": None}],
+        "at_scale": [kinds | {"matcher": "learned", "measured_among": 50, "estimates": [estimate]}],
+    }
+    for text in everywhere(summary)[:2]:
+        assert "MR against MR of another visit: 90% (95% interval 79% to 96%)" in text and "chance 2%" in text
+        assert "Among 500 patients" in text and "about 80% (an estimate; 95% interval 70% to 90%)" in text
+        assert "not measured." not in text.replace("These rates were not measured.", "") and "No matching" not in text

@@ -1,12 +1,14 @@
-"""Distances that are learned from a cohort's own pairs, such that no query is ranked by one that saw its patient."""
+"""Which of a cohort's own pairs a matcher learns from, such that no query is ranked by a model that saw its patient."""
 
 import zlib
-
-import numpy as np
-
-from petveil.pipeline.matching.matchers.base import Distance, Matcher
+from collections import defaultdict
+from collections.abc import Sequence
 
 FOLDS = 5
+#: With fewer patients who have a pair, what is learned ranks no better than the plain distance.
+FEWEST_TO_LEARN_FROM = 30
+#: More pairs add time and memory, and next to nothing to the model.
+MOST_PAIRS = 2500
 
 
 def fold_of(patient: str) -> int:
@@ -14,23 +16,28 @@ def fold_of(patient: str) -> int:
     return zlib.crc32(patient.encode(errors="surrogatepass")) % FOLDS
 
 
-def held_out_distances(
-    matcher: Matcher,
-    queries: np.ndarray,
-    gallery: np.ndarray,
-    query_labels: np.ndarray,
-    gallery_labels: np.ndarray,
-    folds: np.ndarray,
-) -> dict[int, Distance]:
-    """For each fold, a distance learned without it. Labels are rows of (patient, study); `folds` are the queries'."""
-    assert matcher.learn
-    column_of = {tuple(label): column for column, label in enumerate(gallery_labels.tolist())}
-    # In the labels' order, so that it does not matter which block holds a scan.
-    studies = sorted((tuple(label), row) for row, label in enumerate(query_labels.tolist()))
-    pairs = [(row, column_of[study]) for study, row in studies if study in column_of]
-    rows, columns = np.array(pairs, int).reshape(-1, 2).T
-    learned = {}
-    for fold in np.unique(folds).tolist():
-        seen = folds[rows] != fold
-        learned[fold] = matcher.learn(queries[rows[seen]], gallery[columns[seen]]) or matcher.distance
-    return learned
+def own_pairs(
+    queries: Sequence[tuple[str, str]], gallery: Sequence[tuple[str, str]], *, within_studies: bool
+) -> list[tuple[int, int]]:
+    """The places of two scans of one person, in two lists of (patient, study).
+
+    A query is paired with its patient's next study, and `within_studies` with its own too. The pairs are in the order
+    of their names, so it does not matter in which order the scans arrived.
+    """
+    studies: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for place, (patient, study) in enumerate(gallery):
+        studies[patient][study] = place
+    pairs = []
+    for place, (patient, study) in sorted(enumerate(queries), key=lambda item: item[1]):
+        own = studies[patient]
+        if within_studies and study in own:
+            pairs.append((place, own[study]))
+        if others := own.keys() - {study}:
+            pairs.append((place, own[min(others, key=lambda other: (other < study, other))]))
+    return pairs
+
+
+def thinned[Pair](pairs: Sequence[Pair]) -> Sequence[Pair]:
+    """At most MOST_PAIRS, from all over the list."""
+    count = min(len(pairs), MOST_PAIRS)
+    return [pairs[n * len(pairs) // count] for n in range(count)]

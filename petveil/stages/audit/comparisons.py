@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
+from petveil.pipeline.matching.learning import FEWEST_TO_LEARN_FROM, own_pairs
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Denoiser, Feature, Matcher
 from petveil.pipeline.matching.matchers.placement import PLACEMENT
@@ -84,17 +85,36 @@ class Photos:
         )
 
 
+class Pairing(NamedTuple):
+    query: Modality
+    gallery: Modality
+
+
+PET_AGAINST_CT = Pairing(Modality.PET, Modality.CT)
+
+
 @dataclass(frozen=True)
 class Comparison:
+    """A matcher that learns does so from `examples`: original scans, each with its patient's in the gallery."""
+
     matcher: Matcher
     denoiser: Denoiser
     queries: Side
     gallery: Side
     photos: Photos = Photos()
+    pairing: Pairing = PET_AGAINST_CT
+    examples: Side | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.matcher.name}.{self.queries.name}"
+        against = "" if self.pairing.gallery == Modality.CT else f".{self.pairing.gallery}"
+        return f"{self.matcher.name}.{self.queries.name}{against}"
+
+    def pairs_with(self, scans: Side) -> list[tuple[Entry, Entry]]:
+        """Measured scans of that side, each with one of its patient's in the gallery, other than itself."""
+        left, right = ([entry for entry in side.entries if entry.member] for side in (scans, self.gallery))
+        labels = ([(entry.patient, entry.study) for entry in entries] for entries in (left, right))
+        return [(left[i], right[j]) for i, j in own_pairs(*labels, within_studies=scans.name != self.gallery.name)]
 
     @property
     def gallery_size(self) -> int:
@@ -176,7 +196,37 @@ def audit_comparisons(
                 for denoiser in (map(Denoiser, settings.denoise) if matcher.uses_landmarks else [Denoiser.NONE])
                 if any(matcher.queries.result_name(denoiser) in pet.keys for pet in pets)
             ]
-    return comparisons
+    return [ready for comparison in comparisons if (ready := with_examples(comparison))]
+
+
+def with_examples(comparison: Comparison, choices: Sequence[Side] = ()) -> Comparison | None:
+    """Ready to run, or None if its matcher learns and has too little to learn from.
+
+    It learns from the first of the `choices` that has enough pairs, or by default from its own queries.
+    """
+    if not comparison.matcher.learner:
+        return comparison
+    for side in choices or [comparison.queries]:
+        if patients_with_pairs(comparison, side) >= FEWEST_TO_LEARN_FROM:
+            return replace(comparison, examples=side)
+    return None
+
+
+def taught_by_originals(comparison: Comparison, modality: Modality, results: Sequence[ScanResult]) -> Comparison | None:
+    """`with_examples`, for defaced queries of this modality. The question is whether the face is left in them.
+
+    A model of defaced scans would learn the head's size instead, which the scalp gives away in any case.
+    """
+    if not comparison.matcher.learner:
+        return comparison
+    kinds = dict.fromkeys((modality, Modality.PET, Modality.CT))
+    return with_examples(
+        comparison, [side_of(contenders(results, kind), kind, comparison.matcher.gallery) for kind in kinds]
+    )
+
+
+def patients_with_pairs(comparison: Comparison, scans: Side) -> int:
+    return len({scan.patient for scan, _ in comparison.pairs_with(scans)})
 
 
 def placement_comparisons(by_landmarks: Sequence[Comparison]) -> list[Comparison]:
@@ -210,10 +260,12 @@ def side_of(
 
 
 def counted(comparison: Comparison, matches: Sequence[Match], *, other_studies: bool = False) -> list[Match]:
-    """The queries that have a CT to be found: in their own study, or else in another of their patient's."""
+    """The queries that have a scan to be found: in their own study, or else in another of their patient's."""
     partners = _partners(comparison)
     if other_studies:
         return [match for match in matches if partners[match.query.patient] - {match.query.study}]
+    if comparison.queries.name == comparison.gallery.name:  # each would find itself
+        return []
     return [match for match in matches if match.query.study in partners[match.query.patient]]
 
 

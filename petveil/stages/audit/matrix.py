@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
-from petveil.pipeline.matching.learning import held_out_distances
-from petveil.pipeline.matching.matchers.base import Feature, Matcher
+from petveil.pipeline.matching.matchers.base import Feature, Learner, Matcher
 from petveil.pipeline.matching.ranks import rank_by_patient
 from petveil.storage.store.blocks import Block
 from petveil.storage.store.groups import Group, Store
 from petveil.storage.store.variables import DISTANCES, FEATURES, variable_named
+
+#: Queries are ranked this many at a time, so that memory grows with the gallery alone.
+QUERIES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,16 @@ class Row:
     key: str
     queries: Group
     labels: np.ndarray
+    folds: np.ndarray
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Pairs to learn from: each one's place among the `examples`' members and among the gallery's, and its fold."""
+
+    examples: Sequence[Group]
+    places: np.ndarray
+    partners: np.ndarray
     folds: np.ndarray
 
 
@@ -67,16 +80,30 @@ def rank_row(
     _write_ranks(group, key, found)
 
 
-def rank_in_folds(rows: Sequence[Row], gallery: Sequence[Group], gallery_labels: np.ndarray, matcher: Matcher) -> None:
+def rank_in_folds(
+    rows: Sequence[Row], gallery: Sequence[Group], gallery_labels: np.ndarray, lessons: Lessons, learner: Learner
+) -> None:
     """For a matcher that learns. Its distances depend on the whole cohort, so only their ranks are stored."""
-    blocks, faces = [row.queries.read(FEATURES) for row in rows], np.vstack([block.read(FEATURES) for block in gallery])
+
+    def prepared(blocks: Sequence[Group]) -> np.ndarray:
+        return np.vstack([learner.prepare(block.read(FEATURES)) for block in blocks])
+
+    examples = prepared(lessons.examples)[lessons.places]
+    queries, faces = prepared([row.queries for row in rows]), prepared(gallery)
     labels, folds = np.vstack([row.labels for row in rows]), np.concatenate([row.folds for row in rows])
-    learned = held_out_distances(matcher, np.vstack(blocks), faces, labels, gallery_labels, folds)
-    for row, queries in zip(rows, blocks, strict=True):
-        distances = np.empty((len(queries), len(faces)), np.float32)
-        for fold in np.unique(row.folds).tolist():
-            distances[row.folds == fold] = learned[fold](queries[row.folds == fold], faces)
-        _write_ranks(row.group, row.key, rank_by_patient(distances, row.labels, gallery_labels))
+    # In the order of their names, so that nothing depends on which block holds a scan.
+    in_turn, columns = np.lexsort(labels.T), np.lexsort(gallery_labels.T)
+    found: dict[str, np.ndarray] = {}
+    for fold in np.unique(folds):
+        seen = lessons.folds != fold
+        distances_from = learner.fit(examples[seen], faces[lessons.partners[seen]], faces[columns])
+        for some in map(list, batched(in_turn[folds[in_turn] == fold], QUERIES_AT_ONCE, strict=False)):
+            ranked = rank_by_patient(distances_from(queries[some]), labels[some], gallery_labels[columns])
+            for name, values in ranked.items():
+                found.setdefault(name, np.empty(len(queries)))[some] = values
+    ends = np.cumsum([len(row.labels) for row in rows])
+    for row, end in zip(rows, ends, strict=True):
+        _write_ranks(row.group, row.key, {name: values[end - len(row.labels) : end] for name, values in found.items()})
 
 
 def _write_ranks(group: Group, key: str, found: dict[str, np.ndarray]) -> None:

@@ -3,15 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from petveil.pipeline.matching.learning import FEWEST_TO_LEARN_FROM
 from petveil.pipeline.matching.matchers.base import MILLIMETRES, Denoiser
 from petveil.pipeline.matching.ranks import rate
+from petveil.pipeline.matching.scale import FEWEST_TO_ESTIMATE_FROM, larger_galleries, top_1_among
+from petveil.report.matching_summary import AtScale
 from petveil.report.summary import CohortFindings, LandmarksPlaced, RunCounts, Separation
 from petveil.settings import Settings
-from petveil.stages.audit.comparisons import Comparison, Match, contenders, summarise, why_no_matching
+from petveil.stages.audit.comparisons import (
+    Comparison,
+    Match,
+    contenders,
+    counted,
+    patients_with_pairs,
+    summarise,
+    why_no_matching,
+)
 from petveil.storage.cohort.phantoms import SYNTHETIC_NOTE
 from petveil.storage.cohort.scans import Cohort
 from petveil.storage.formats import format_of
@@ -65,11 +77,46 @@ def audit_summary(
         "matching": [entry for pair in matched if (entry := summarise(*pair))],
         "matching_other_studies": [entry for pair in matched if (entry := summarise(*pair, other_studies=True))],
         "no_matching": why_no_matching(results),
+        "not_learned": why_not_learned([comparison for comparison, _ in matched]),
         "separation": next(
             (_separation(matches) for comparison, matches in matched if comparison.matcher.unit == MILLIMETRES), None
         ),
         "settings": settings.shareable(),
     }
+
+
+def why_not_learned(comparisons: Sequence[Comparison]) -> str | None:
+    """Of the comparisons of one pairing; None if one of them learned, or if there are none."""
+    if not comparisons or any(comparison.matcher.learner for comparison in comparisons):
+        return None
+    patients = patients_with_pairs(comparisons[0], comparisons[0].queries)
+    return (
+        f"The learned matcher needs pairs of scans from {FEWEST_TO_LEARN_FROM} patients, and has them from {patients}, "
+        "so the surface matcher stands. Someone with more scans to learn from could do better."
+    )
+
+
+def at_scale(matched: Sequence[tuple[Comparison, list[Match]]]) -> list[AtScale]:
+    """For each rate of a matcher that learns, if it rests on enough patients."""
+    found: list[AtScale] = []
+    for (comparison, matches), across in product(matched, (False, True)):
+        asked = counted(comparison, matches, other_studies=across) if comparison.matcher.learner else []
+        patients = [match.query.patient for match in asked]
+        if len(set(patients)) < FEWEST_TO_ESTIMATE_FROM or (gallery := comparison.gallery_size) < FEWEST_TO_LEARN_FROM:
+            continue
+        own, sizes = [match.other_study if across else match.own for match in asked], larger_galleries(gallery)
+        rates = top_1_among(sizes, own, [match.stranger for match in asked], patients, gallery)
+        found.append(
+            {
+                "matcher": comparison.matcher.name,
+                "query": comparison.pairing.query,
+                "gallery": comparison.pairing.gallery,
+                "across_visits": across,
+                "measured_among": gallery,
+                "estimates": [{"gallery": n, **one, "chance": 1 / n} for n, one in zip(sizes, rates, strict=True)],
+            }
+        )
+    return found
 
 
 def studies_in(results: Sequence[ScanResult]) -> set[tuple[str, str]]:
@@ -79,7 +126,8 @@ def studies_in(results: Sequence[ScanResult]) -> set[tuple[str, str]]:
 
 
 def scan_rows(results: Sequence[ScanResult]) -> list[dict[str, Any]]:
-    chosen = {result.scan.id for modality in (Modality.CT, Modality.PET) for result in contenders(results, modality)}
+    kinds = (Modality.CT, Modality.PET, Modality.MR)
+    chosen = {result.scan.id for modality in kinds for result in contenders(results, modality)}
     return [result.row() | {"in_matching": "yes" if result.scan.id in chosen else "no"} for result in results]
 
 

@@ -3,40 +3,29 @@
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
 
 from petveil import settings as settings_module
 from petveil.errors import PetveilError
 from petveil.flows.matching import match
 from petveil.pipeline.faces.template import face_rays
 from petveil.pipeline.matching import landmarks
-from petveil.pipeline.matching.learning import fold_of
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Denoiser, Runs
 from petveil.settings import Settings, load_settings
 from petveil.stages.audit.comparisons import Comparison, side_of, summarise
 from petveil.stages.deface.summary import comparisons_after
 from petveil.stages.release.matching_proof import cohort_proof
-from petveil.storage.cohort.scans import ScanFile
 from petveil.storage.release.folder import Release
-from petveil.storage.store.groups import Store, key_of
-from petveil.storage.store.results import ScanResult
+from petveil.storage.store.groups import key_of
 from petveil.storage.store.variables import FACE_DEPTHS, FLOOR_DEPTHS, variable_named
+from tests.flows.audit.made_up import audited, new_run
 
 CHOOSABLE = [name for name, matcher in MATCHERS.items() if matcher.runs != Runs.ONLY_AFTER_DEFACING]
 SURFACE = MATCHERS["surface"]
-
-
-def new_run(folder):
-    """All that `match` needs of a run. Its jobs are done at once, and their names noted."""
-    run = SimpleNamespace(store=Store.open(folder, create=True), jobs=[], tiles_computed=0, all_of=lambda *_: None)
-    run.workers = SimpleNamespace(submit=lambda job, *arguments: (run.jobs.append(job.__name__), job(*arguments)))
-    return run
 
 
 @pytest.fixture
@@ -46,13 +35,6 @@ def run(tmp_path):
 
 def face(seed):
     return np.random.default_rng(seed).normal(0, 2, len(face_rays().radii))
-
-
-def audited(run, patient, modality, depths):
-    name = f"{patient}-{modality}"
-    (run.store.root / "scans" / name / "head").write("k", {}, {FACE_DEPTHS: depths})
-    scan = ScanFile(name, name, (name,), str(patient), "", None, "", 0, None, None)
-    return ScanResult(scan, modality, "face", "", coverage=1, keys={"head": "k"})
 
 
 def compare(run, matcher, patients, pet=face):
@@ -83,7 +65,9 @@ def test_photos_are_accepted_with_the_matchers_that_use_them(name):
 @pytest.mark.parametrize("matcher", MATCHERS.values(), ids=MATCHERS)
 def test_a_matcher_compares_arrays_of_one_shape(matcher):
     assert variable_named(matcher.queries.array).dims == variable_named(matcher.gallery.array).dims
-    assert not (matcher.learn and matcher.photo_distance), "photos are counted from tiles, which a learner has none of"
+    assert not (matcher.learner and matcher.photo_distance), (
+        "photos are counted from tiles, which a learner has none of"
+    )
 
 
 def test_the_registry_loads_no_kernels():
@@ -130,47 +114,3 @@ def proof_by_floor(run, floor_of, patients=8):
 )
 def test_the_bared_floor_counts_in_the_proof(run, floor_of, counts, faults):
     assert proof_by_floor(run, floor_of) == (counts, faults)
-
-
-def learner(learn):
-    return replace(SURFACE, name="learner", learn=learn)
-
-
-def test_no_query_is_ranked_by_a_distance_that_saw_its_patient(run):
-    patient_of = {np.float32(face(n)[0]): n for n in range(12)}
-    asked = {}
-
-    def learn(pets, cts):
-        assert np.array_equal(pets, cts), "pairs are row for row"
-
-        def distance(queries, gallery):
-            asked.update({patient_of[query[0]]: {patient_of[pet[0]] for pet in pets} for query in queries})
-            return cdist(queries, gallery)
-
-        return distance
-
-    assert [found.rank for found in compare(run, learner(learn), range(12))] == [1] * 12
-    assert asked == {n: {m for m in range(12) if fold_of(str(m)) != fold_of(str(n))} for n in range(12)}
-
-
-def test_a_learner_ranks_a_grown_cohort_as_a_fresh_one(run, tmp_path):
-    def learn(pets, cts):
-        offset = (pets - cts).mean(0)
-        return lambda queries, gallery: cdist(queries - offset, gallery)
-
-    def pet(patient):
-        return face(patient) + face(patient + 100) / 4 + face(77)
-
-    compare(run, learner(learn), range(4, 10), pet)
-    grown = compare(run, learner(learn), range(12), pet)
-    assert run.jobs == ["pack_block", "pack_block", "rank_in_folds"]
-    assert compare(run, learner(learn), range(12), pet) == grown and run.jobs == []
-    assert compare(new_run(tmp_path / "fresh"), learner(learn), range(12), pet) == grown
-
-
-def test_with_too_little_to_learn_from_the_plain_distance_stands(run):
-    def pet(patient):
-        return face(patient) + face(patient + 100)
-
-    learned, plain = (compare(run, matcher, range(3), pet) for matcher in (learner(lambda *_: None), SURFACE))
-    assert [found.own for found in learned] == pytest.approx([found.own for found in plain])

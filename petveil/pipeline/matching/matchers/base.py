@@ -60,16 +60,28 @@ class Feature:
         return f"{self.name}-{denoiser}" if self.is_landmarks else self.name
 
 
+@dataclass(frozen=True)
+class Learner:
+    """How a distance is learned from a cohort. It must be a log likelihood ratio, as the estimate at scale assumes."""
+
+    #: Makes stored features into what `fit` takes, row for row. A row must depend on its own scan alone.
+    prepare: Callable[[np.ndarray], np.ndarray]
+    #: From two scans of each of some people, row for row, and a gallery: what gives any queries' distances to that.
+    fit: Callable[[np.ndarray, np.ndarray, np.ndarray], Callable[[np.ndarray], np.ndarray]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Matcher:
     name: str
     #: Raise it when a change would alter the distances, and the stored ones are computed again.
     version: int
-    #: What it compares: `queries` of each PET or defaced scan, with `gallery` of each original CT.
+    #: What it compares: `queries` of each PET or defaced scan, with `gallery` of each original CT, or of other kinds.
     queries: Feature
     gallery: Feature
     #: An entry must depend on its two features alone, since the matrix is stored in tiles that outlive runs.
-    distance: Distance
+    distance: Distance | None = None
+    #: In place of `distance`. It is fitted for each fold of patients, to the other folds' pairs.
+    learner: Learner | None = None
     unit: str
     #: Ends the sentence "It compares ..." in reports.
     description: str
@@ -83,9 +95,6 @@ class Matcher:
     proof: Proof = Proof.AT_CHANCE
     #: The distance to faces in photos, whose framing says nothing. Without it, photos do not join the gallery.
     photo_distance: Distance | None = None
-    #: Learns a distance from the queries and gallery features of the same studies, row for row. It is called for each
-    #: fold of patients with the other folds' pairs. Where it gives None, for too few pairs, `distance` stands.
-    learn: Callable[[np.ndarray, np.ndarray], Distance | None] | None = None
 
     @property
     def uses_landmarks(self) -> bool:
