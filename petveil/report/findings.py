@@ -1,6 +1,6 @@
 """What a run found, in the words that its report, the terminal and Prefect all use. None holds a path or an id."""
 
-from petveil.report.headline import beats_guessing, best_of_stage, is_measured, main_entries, shows_link
+from petveil.report.headline import beats_guessing, best_of_stage, is_measured, main_entries, needs_a_look, shows_link
 from petveil.report.page import count_of, percent
 from petveil.report.summary import (
     DefaceSummary,
@@ -39,7 +39,7 @@ def refusal(summary: DefaceSummary) -> str | None:
 
 def doubt(summary: DefaceSummary) -> str | None:
     """Why a person should look before the defaced copy is shared."""
-    if beats_guessing(best_of_stage(main_entries(summary), Stage.AFTER)):
+    if needs_a_look(best_of_stage(main_entries(summary), Stage.AFTER)):
         return "defaced faces found their own CT more often than guessing would, though so few matches can be luck"
     return None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Proof
-from petveil.report.headline import luck_of
+from petveil.report.headline import harmless_rate, luck_of
 from petveil.report.summary import (
     CohortProof,
     MatchRates,
@@ -14,7 +14,7 @@ from petveil.stages.audit.comparisons import FEWEST_PATIENTS
 from petveil.storage.release.folder import Release
 from petveil.terms import Outcome
 
-#: A rate after defacing condemns the copy if guessing would reach it less often than this.
+#: A rate after defacing condemns the copy if scans with no face left would reach it less often than this.
 LUCK = 0.001
 #: Fewer could all be found by luck, so it would prove nothing to measure them.
 FEWEST_TO_TELL = 5
@@ -32,7 +32,7 @@ def cohort_proof(same_study: Sequence[MatchRates], other_studies: Sequence[Match
 def faces_still_match(entries: Sequence[MatchRates]) -> bool:
     """By an exact binomial test, since three lucky guesses lift the 95% interval above chance in one cohort of 12."""
     return any(
-        luck_of(entry) < LUCK
+        luck_of(entry, harmless_rate(entry)) < LUCK
         for entry in entries
         if entry["stage"] == Stage.AFTER and MATCHERS[entry["matcher"]].proof != Proof.NONE
     )
