@@ -67,7 +67,7 @@ def _options(
 def audit(
     cohort: Cohort,
     out: Out,
-    matchers: Annotated[str | None, typer.Option(help="Any of surface,head,procrustes,icp,unaligned.")] = None,
+    matchers: Annotated[str | None, typer.Option(help="Any of surface,learned,head,procrustes,icp,unaligned.")] = None,
     denoise: Annotated[str | None, typer.Option(help="Any of none,classic,deep.")] = None,
     preset: Annotated[str | None, typer.Option(help="paper: redo the published study. Other options win.")] = None,
     photos: Annotated[

@@ -74,6 +74,7 @@ def decision_text(decision: Mapping[str, Any]) -> str:
 def summary_text(summary: Summary, out: str) -> str:
     from petveil.report import findings
     from petveil.report.page import count_of
+    from petveil.report.pairings import further_lines
     from petveil.report.summary import is_defacing
 
     run, folder = summary["run"], out.rstrip("/")
@@ -88,6 +89,7 @@ def summary_text(summary: Summary, out: str) -> str:
         *map(_printable, findings.of_the_table(summary)),
         findings.of_the_signature(summary),
         *_matching_lines(summary),
+        *further_lines(summary),
         findings.guessed_grouping(summary, f"{folder}/"),
     ]
     if is_defacing(summary) and (unheeded := summary["unheeded_masks"]):
@@ -114,7 +116,8 @@ def _matching_lines(summary: Summary) -> Iterator[str]:
     from petveil.report.summary import Stage, is_defacing
 
     if not (entries := main_entries(summary)):
-        yield f"No matching. {findings.why_unmeasured(summary)}"
+        if not summary.get("pairings"):
+            yield f"No matching. {findings.why_unmeasured(summary)}"
         return
     if not is_defacing(summary):
         leading = {"Matching": strongest(entries)}

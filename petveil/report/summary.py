@@ -5,6 +5,7 @@ from typing import Any, NotRequired, TypedDict, TypeIs
 
 from petveil.pipeline.matching.matchers.base import Denoiser
 from petveil.pipeline.matching.ranks import Rate, TopRates
+from petveil.report.matching_summary import AtScale, PairingRates
 from petveil.report.paper_summary import ExclusionCounts, Objectives, PhotoCounts, Training
 from petveil.terms import Modality, Outcome, Verdict
 
@@ -94,11 +95,14 @@ class CohortFindings(TypedDict):
     matching: list[MatchRates]
     matching_other_studies: list[MatchRates]
     no_matching: str | None
+    not_learned: str | None
     separation: Separation | None
     settings: dict[str, Any]
 
 
 class AuditSummary(CohortFindings):
+    pairings: list[PairingRates[MatchRates]]
+    at_scale: list[AtScale]
     exclusions: ExclusionCounts | None
     objectives: Objectives | None
     training: Training | None

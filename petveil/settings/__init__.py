@@ -40,7 +40,7 @@ def _names(value: Any) -> Any:
 AnyCase = BeforeValidator(_folded)
 CommaSeparated = BeforeValidator(_listed)
 Denoiser = Annotated[Literal["none", "classic", "deep"], AnyCase]
-Matcher = Annotated[Literal["surface", "head", "unaligned", "icp", "procrustes"], AnyCase]
+Matcher = Annotated[Literal["surface", "learned", "head", "unaligned", "icp", "procrustes"], AnyCase]
 LARGEST_TOML = 32 << 20
 #: Causes that the parser's own message hides.
 TOML_HINTS = {
@@ -166,7 +166,7 @@ class Settings(BaseSettings):
     )
 
     preset: Annotated[Literal["default", "paper"], AnyCase] = "default"
-    matchers: Annotated[tuple[Matcher, ...], NoDecode, CommaSeparated] = ("surface", "procrustes")
+    matchers: Annotated[tuple[Matcher, ...], NoDecode, CommaSeparated] = ("surface", "procrustes", "learned")
     denoise: Annotated[tuple[Denoiser, ...], NoDecode, CommaSeparated] = ("none",)
     min_confidence: float = Field(default=0.5, ge=0.5, le=1)
     settle_seconds: float = Field(default=0, ge=0)
@@ -209,7 +209,7 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _nothing_unused(self) -> Self:
-        if set(self.matchers) <= {"surface", "head"} and (self.photos or len(self.denoise) > 1):
+        if set(self.matchers) <= {"surface", "learned", "head"} and (self.photos or len(self.denoise) > 1):
             what = "photos are matched by landmarks" if self.photos else "denoisers serve the landmark matchers"
             raise ValueError(f"{what}; add unaligned, icp or procrustes to the matchers")
         if (self.training.weights or self.training.retrain) and "deep" not in self.denoise:
@@ -226,7 +226,7 @@ class Settings(BaseSettings):
     @classmethod
     def _with_surface(cls, matchers: tuple[str, ...]) -> tuple[str, ...]:
         """Landmarks alone would call a linkable cohort safe."""
-        return tuple(dict.fromkeys(("surface", *matchers)))
+        return tuple(dict.fromkeys(("surface", *matchers, "learned")))
 
 
 def load_settings(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:

@@ -21,6 +21,7 @@ from petveil.stages.audit.comparisons import (
     Side,
     contenders,
     side_of,
+    taught_by_originals,
 )
 from petveil.stages.audit.review import MOST_OF_THE_REST, Cell, Panel, Sheet, describe, sheets_of, worst_first
 from petveil.storage.release.folder import Release
@@ -38,17 +39,19 @@ def defacing_matchers(chosen: Sequence[str]) -> tuple[str, ...]:
 def comparisons_after(releases: Sequence[Release], settings: Settings) -> list[tuple[Modality, Comparison]]:
     """Each study's released PET, and its released CT, against the original CTs; with the queries' modality."""
     defaced = [release for release in releases if release.outcome == Outcome.DEFACED]
-    cts = contenders([release.original for release in releases], Modality.CT)
+    originals = [release.original for release in releases]
+    cts = contenders(originals, Modality.CT)
     if len({result.scan.patient for result in cts}) < FEWEST_PATIENTS:
         return []
     matchers = [MATCHERS[name] for name in settings.matchers]
     matchers += [matcher for matcher in MATCHERS.values() if matcher.runs == Runs.ONLY_AFTER_DEFACING]
-    return [
+    asked = [
         (modality, Comparison(matcher, Denoiser.NONE, queries, side_of(cts, Modality.CT, matcher.gallery)))
         for modality in (Modality.PET, Modality.CT)
         for matcher in matchers
         if (queries := _defaced_side(defaced, modality, matcher.queries)).entries
     ]
+    return [(modality, ready) for modality, one in asked if (ready := taught_by_originals(one, modality, originals))]
 
 
 def _defaced_side(defaced: Sequence[Release], modality: Modality, feature: Feature) -> Side:

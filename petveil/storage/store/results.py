@@ -127,7 +127,7 @@ def audit_pictures(audit_folder: Location) -> list[AuditPicture]:
                 (store.root / "scans" / row["id"] / "picture").read(PIXELS),
             )
             for row in rows
-            if row["in_matching"] == "yes"
+            if row["in_matching"] == "yes" and row["modality"] != Modality.MR
         ]
     except DamagedResultError as error:
         raise PetveilError(f"{audit_folder}: {error}; run the audit again") from None
