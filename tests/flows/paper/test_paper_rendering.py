@@ -118,18 +118,18 @@ def test_the_mean_under_a_mask_reads_a_ct_on_another_grid(body):
 def test_the_preset_only_fills_in_what_was_not_said(tmp_path, monkeypatch):
     paper = load_settings(preset=" Paper")
     assert (paper.denoise, paper.rendering.size, paper.rendering.surface) == (("none", "classic", "deep"), 208, "mask")
-    assert set(paper.matchers) == {"surface", "unaligned", "icp", "procrustes"}
+    assert set(paper.matchers) == {"surface", "learned", "unaligned", "icp", "procrustes"}
     (tmp_path / "s.toml").write_text('preset = "paper"\n[rendering]\nsize = 128\n')
     monkeypatch.setenv("PETVEIL_RENDERING__SHADING", "lambert")
     changed = load_settings(tmp_path / "s.toml", denoise="classic", matchers="icp")
-    assert (changed.denoise, changed.matchers) == (("none", "classic"), ("surface", "icp"))
+    assert (changed.denoise, changed.matchers) == (("none", "classic"), ("surface", "icp", "learned"))
     assert changed.rendering == Rendering(size=128, surface="mask", camera="scanner")
 
 
 def test_options_of_the_study_bring_its_matchers_and_share_no_path():
     for given_alone in ({"denoise": "classic"}, {"photos": "/secret"}, {"training": {"weights": "/secret"}}):
         settings = load_settings(**given_alone, exclusions={"file": "/secret"})
-        assert len(settings.matchers) == 4 and settings.wants_objectives
+        assert len(settings.matchers) == 5 and settings.wants_objectives
         assert "secret" not in str(settings.shareable())
     assert not load_settings().wants_objectives
 
