@@ -139,7 +139,7 @@ def _by_view(seen: np.ndarray) -> list[np.ndarray]:
 def _centred(faces: np.ndarray, motions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean face, and what is left of each once it has been moved onto that, by the cells that it shows."""
     seen = np.isfinite(faces)
-    systems = (seen[:, None] * motions.T) @ motions + 0.01 * np.eye(motions.shape[1])
+    systems = np.tensordot(seen, motions[:, :, None] * motions[:, None], 1) + 0.01 * np.eye(motions.shape[1])
     mean, left = np.zeros(faces.shape[1]), np.nan_to_num(faces)
     for _ in range(4):
         step = left.sum(0) / seen.sum(0)

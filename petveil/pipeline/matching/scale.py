@@ -10,7 +10,7 @@ import numpy as np
 
 from petveil.pipeline.matching.ranks import Rate, rate
 
-#: The estimate rests on the nearest tenth of the nearest strangers at this growth, and is checked no further.
+#: The larger the gallery, the fewer of the nearest strangers decide the estimate. It is checked up to this growth.
 MOST_GROWTH = 10
 FEWEST_TO_ESTIMATE_FROM = 50
 RESAMPLES = 1000

@@ -102,8 +102,9 @@ def at_scale(matched: Sequence[tuple[Comparison, list[Match]]]) -> list[AtScale]
     for (comparison, matches), across in product(matched, (False, True)):
         asked = counted(comparison, matches, other_studies=across) if comparison.matcher.learner else []
         patients = [match.query.patient for match in asked]
-        if len(set(patients)) < FEWEST_TO_ESTIMATE_FROM or (gallery := comparison.gallery_size) < FEWEST_TO_LEARN_FROM:
+        if len(set(patients)) < FEWEST_TO_ESTIMATE_FROM:
             continue
+        gallery = comparison.gallery_size
         own, sizes = [match.other_study if across else match.own for match in asked], larger_galleries(gallery)
         rates = top_1_among(sizes, own, [match.stranger for match in asked], patients, gallery)
         found.append(
