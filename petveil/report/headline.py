@@ -16,9 +16,9 @@ from petveil.report.summary import (
 
 #: A link is claimed if guessing would reach its rate less often than this: one tail of a 95% interval.
 LUCK_OF_A_LINK = 0.025
-#: A defacing keeps the head's rough size, which narrows a gallery a few times over and is no face. In thousands of
-#: patients that beats luck. So defaced scans may find this many times what guessing does, but no more than this rate.
-HARMLESS_TIMES_CHANCE, HARMLESS_RATE = 10, 0.005
+#: A defacing keeps the head's rough build, which is no face but finds about twice what guessing does. In a large
+#: cohort that beats luck. So defaced scans may find this many times what guessing does, but no more than this rate.
+HARMLESS_TIMES_CHANCE, HARMLESS_RATE = 10, 0.01
 
 
 def main_entries(summary: CohortFindings) -> list[MatchRates]:
@@ -75,7 +75,7 @@ def luck_of(entry: MatchRates, expected: float | None = None) -> float:
 
 
 def harmless_rate(entry: MatchRates) -> float:
-    """The top-1 that scans may reach with no face left in them. Up to 200 patients, it is chance."""
+    """The top-1 that scans may reach with no face left in them. Up to 100 patients, it is chance."""
     chance = entry["top"]["1"]["chance"]
     return max(chance, min(HARMLESS_TIMES_CHANCE * chance, HARMLESS_RATE))
 

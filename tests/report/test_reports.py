@@ -220,9 +220,9 @@ def test_the_worst_scan_is_first_on_every_sheet_of_a_defacing():
 @pytest.mark.parametrize(
     ("hits", "patients", "is_doubted", "is_held"),
     [
-        (3, 200, False, False),
-        (4, 200, True, False),
-        (6, 200, True, True),
+        (4, 200, False, False),
+        (6, 200, True, False),
+        (9, 200, True, True),
         (12, 10_000, False, False),
         (30, 10_000, True, True),
     ],
@@ -231,6 +231,12 @@ def test_a_large_cohort_is_held_back_by_faces_and_not_by_a_few_times_chance(hits
     found = after([1] * hits + [2] * (patients - hits), "learned")
     assert ("Look first" in summary_text(defacing(found), "out")) == is_doubted
     assert faces_still_match([found]) == is_held
+
+
+def test_a_defacing_says_what_was_learned_or_why_nothing_was():
+    assert "the floor laid bare, weighted as" in words(page(defacing(after([2] * 6), after([2] * 6, "learned_floor"))))
+    for text in everywhere(defacing(after([2] * 6), not_learned="Too few pairs."))[:2]:
+        assert "Too few pairs." in text
 
 
 def test_other_pairings_and_the_estimate_are_told_even_without_a_pet():

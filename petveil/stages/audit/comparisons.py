@@ -215,7 +215,7 @@ def with_examples(comparison: Comparison, choices: Sequence[Side] = ()) -> Compa
 def taught_by_originals(comparison: Comparison, modality: Modality, results: Sequence[ScanResult]) -> Comparison | None:
     """`with_examples`, for defaced queries of this modality. The question is whether the face is left in them.
 
-    A model of defaced scans would learn the head's size instead, which the scalp gives away in any case.
+    A model of defaced scans would learn the head's build instead, which the scalp gives away in any case.
     """
     if not comparison.matcher.learner:
         return comparison
