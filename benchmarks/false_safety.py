@@ -18,10 +18,10 @@ import numpy as np
 
 from benchmarks.measuring import petveil, read_rows
 from benchmarks.reposed import repose
-from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.phantom import head
 from petveil.pipeline.phantom.canvas import Canvas
 from petveil.pipeline.phantom.study import Scene, distort, draw_study, random_scene
+from petveil.pipeline.surfaces.sculpt import ANATOMY
 from petveil.storage.cohort.phantoms import save_volume
 
 BATCH = 144

@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import Shape, rotation, skin_distance
 from petveil.pipeline.matching.landmarks import MATCHERS, distance_matrix
 from petveil.pipeline.pictures.landmarks import Landmarker
+from petveil.pipeline.surfaces.sculpt import Shape, rotation, skin_distance
 from petveil.storage.models import load_models
 
 PIXELS = 128

@@ -21,10 +21,10 @@ from petveil import phantom
 from petveil.flows.matching import match
 from petveil.flows.paper.photos import landmark_photos
 from petveil.flows.run import Run, open_run
-from petveil.pipeline.faces.sculpt import Shape
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Denoiser
 from petveil.pipeline.pictures.landmarks import Landmarker
+from petveil.pipeline.surfaces.sculpt import Shape
 from petveil.settings import load_settings
 from petveil.stages.audit.comparisons import Comparison, Entry, Side, summarise
 from petveil.stages.paper.objectives import retrieval

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from petveil.pipeline.faces.sculpt import Shape, rotation, skin_distance
+from petveil.pipeline.surfaces.sculpt import Shape, rotation, skin_distance
 
 PUBLISHED_PHOTOS = 10_168
 SIZE = 128

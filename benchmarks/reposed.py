@@ -10,13 +10,13 @@ from scipy import ndimage
 from petveil.pipeline.faces.examination import examine
 from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.source import Source
-from petveil.pipeline.faces.surface import size_of
-from petveil.pipeline.faces.template import CENTRE, Rays
 from petveil.pipeline.grid import Lattice, transform
 from petveil.pipeline.phantom import props
 from petveil.pipeline.phantom.canvas import Canvas, Material, filled
 from petveil.pipeline.phantom.scene import Scene, height
 from petveil.pipeline.phantom.solids import frame, rod
+from petveil.pipeline.surfaces.surface import size_of
+from petveil.pipeline.surfaces.template import CENTRE, Rays
 
 ARM = Material(40, 0.6)
 #: A head scan shows no more of a person than this, in mm above the ear canals.

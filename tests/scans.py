@@ -9,11 +9,11 @@ import nibabel as nib
 import numpy as np
 
 from petveil.pipeline.faces.examination import examine
-from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Lattice
 from petveil.pipeline.phantom.study import Scene, draw_study
 from petveil.pipeline.pictures.landmarks import Landmarker
+from petveil.pipeline.surfaces.sculpt import ANATOMY
 from petveil.storage.models import load_models
 
 FEATURES = np.array([ANATOMY[name] for name in ("nose_tip", "nasion", "right_eye", "mouth", "chin")])

@@ -14,8 +14,8 @@ from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.source import Source
-from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool, transform
+from petveil.pipeline.surfaces.surface import HEAD_BOX
 from petveil.storage.cohort.content import open_scan
 from petveil.storage.cohort.scans import find_cohort
 from petveil.storage.formats import format_of, open_image

@@ -10,15 +10,15 @@ from scipy import ndimage
 from benchmarks.reposed import repose
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.extents import EXTENTS
-from petveil.pipeline.faces.depths import head_depths
 from petveil.pipeline.faces.examination import silhouettes
 from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.head_signs import holds_a_vault
-from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import Candidate
-from petveil.pipeline.faces.surface import Skin, face_likeness, size_of
 from petveil.pipeline.grid import Grid, transform
 from petveil.pipeline.phantom.study import draw_study, random_scene
+from petveil.pipeline.surfaces.depths import head_depths
+from petveil.pipeline.surfaces.sculpt import rotation
+from petveil.pipeline.surfaces.surface import Skin, face_likeness, size_of
 from tests.scans import FEATURES, features, look, study
 
 

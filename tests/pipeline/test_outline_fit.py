@@ -3,11 +3,11 @@ import pytest
 from scipy import ndimage
 
 from petveil.pipeline.faces.outline_fit import TOLERANCE_MM, fit_outline
-from petveil.pipeline.faces.sculpt import rotation, skin_distance
 from petveil.pipeline.faces.search import pose_gap
-from petveil.pipeline.faces.surface import turned
-from petveil.pipeline.faces.template import outline
 from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.surfaces.sculpt import rotation, skin_distance
+from petveil.pipeline.surfaces.surface import turned
+from petveil.pipeline.surfaces.template import outline
 
 
 @pytest.fixture(scope="module")

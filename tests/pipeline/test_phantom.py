@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial.distance import cdist
 
-from petveil.pipeline.faces.sculpt import ANATOMY, Blob, Shape, blob_distance, skin_distance
 from petveil.pipeline.phantom.solids import carry
 from petveil.pipeline.phantom.study import Scene, distort, draw_study, random_scene
+from petveil.pipeline.surfaces.sculpt import ANATOMY, Blob, Shape, blob_distance, skin_distance
 from tests.scans import landmarker
 
 COARSE = Scene(spacing=(4, 4, 4), pose_spread=0, props=())

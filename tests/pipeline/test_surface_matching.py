@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.proportion import proportion_confint
 
-from petveil.pipeline.faces.surface import motions, slant
-from petveil.pipeline.faces.template import face_rays
 from petveil.pipeline.matching.depths import FEWEST_RAYS, depth_distances
 from petveil.pipeline.matching.ranks import rank_by_patient, top_rates
+from petveil.pipeline.surfaces.surface import motions, slant
+from petveil.pipeline.surfaces.template import face_rays
 
 RAYS = face_rays()
 BASIS = np.hstack([motions(RAYS)[:, :6], np.ones((len(RAYS.radii), 1))])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import ANATOMY
-from petveil.pipeline.faces.surface import Skin, motions, slant
-from petveil.pipeline.faces.template import CENTRE, feature_rays, head_rays, joined
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.sculpt import ANATOMY
+from petveil.pipeline.surfaces.surface import Skin, motions, slant
+from petveil.pipeline.surfaces.template import CENTRE, feature_rays, head_rays, joined
 
 FEWEST_RAYS = 120
 TOGETHER_MM = 2.5

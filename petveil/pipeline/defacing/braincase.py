@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from petveil.pipeline.faces.surface import Skin
-from petveil.pipeline.faces.template import CENTRE, feature_rays, vault_rays
 from petveil.pipeline.grid import interpolate
+from petveil.pipeline.surfaces.surface import Skin
+from petveil.pipeline.surfaces.template import CENTRE, feature_rays, vault_rays
 
 #: The lowest that a brain reaches at each y, less about 10 mm: cerebellum, temporal lobes, then the roof of the orbits.
 SKULL_BASE = np.array([[4, 14, 50, 58, 66, 74, 90], [-42, -14, -12, 10, 15, 22, 27]], float)

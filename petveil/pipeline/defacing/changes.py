@@ -8,10 +8,10 @@ import numpy as np
 from petveil.pipeline.defacing.braincase import brain_points
 from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.sculpt import ANATOMY
-from petveil.pipeline.faces.surface import Skin, size_of
-from petveil.pipeline.faces.template import CENTRE, Rays, cast, face_rays, sphere
 from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.surfaces.sculpt import ANATOMY
+from petveil.pipeline.surfaces.surface import Skin, size_of
+from petveil.pipeline.surfaces.template import CENTRE, Rays, cast, face_rays, sphere
 
 #: How far from the average head's skin a face, or what is left of one, is looked for.
 REACH_MM = 40

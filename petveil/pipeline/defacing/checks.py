@@ -12,10 +12,10 @@ import numpy as np
 
 from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.defacing.replacements import surface_along
-from petveil.pipeline.faces.cuts import uncut_radii
-from petveil.pipeline.faces.surface import OUT_OF_VIEW, Skin
-from petveil.pipeline.faces.template import CENTRE, FEATURE_GRID, feature_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.cuts import uncut_radii
+from petveil.pipeline.surfaces.surface import OUT_OF_VIEW, Skin
+from petveil.pipeline.surfaces.template import CENTRE, FEATURE_GRID, feature_rays
 
 FEWEST_RAYS = 60
 MOST_UNDER_LESIONS = 0.25

@@ -9,7 +9,7 @@ from petveil.pipeline.defacing.floor import fit_floor
 from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.defacing.replacements import EGG, EGG_WITH_SCALP, blank_face
 from petveil.pipeline.defacing.zones import FaceZone, HeadZone, ShellZone
-from petveil.pipeline.faces.surface import Skin, size_of, turned
+from petveil.pipeline.surfaces.surface import Skin, size_of, turned
 from petveil.terms import Extent
 
 #: Each fixed size, after the least fitted size that gets it. Nearly all adults get 1, which so says nothing of theirs.

@@ -8,9 +8,9 @@ import numpy as np
 from petveil.pipeline.defacing.region import AIR, KEEP, TISSUE, Region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.surface import Skin
-from petveil.pipeline.faces.template import CENTRE, feature_rays
 from petveil.pipeline.grid import Box, Lattice, transform
+from petveil.pipeline.surfaces.surface import Skin
+from petveil.pipeline.surfaces.template import CENTRE, feature_rays
 from petveil.terms import Modality
 
 MOST_VOXELS_REMEMBERED = 64_000_000

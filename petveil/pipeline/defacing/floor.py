@@ -10,10 +10,10 @@ import numpy as np
 
 from petveil.pipeline.defacing.replacements import featureless_head
 from petveil.pipeline.defacing.shapes import Radial, angles, normals_at
-from petveil.pipeline.faces.cuts import uncut_radii
-from petveil.pipeline.faces.surface import Skin, motions, smoothed_over, turned
-from petveil.pipeline.faces.template import CENTRE, FACE_GRID, Rays, face_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.cuts import uncut_radii
+from petveil.pipeline.surfaces.surface import Skin, motions, smoothed_over, turned
+from petveil.pipeline.surfaces.template import CENTRE, FACE_GRID, Rays, face_rays
 
 #: How far each step lies beneath the featureless head. The coarser they are, the less they tell of a person.
 STEPS_MM = (0, 4, 8, 12, 16, 20)

@@ -14,9 +14,9 @@ from petveil.pipeline.faces.head import search_in
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.remaining import remaining_face
 from petveil.pipeline.faces.source import Preview, Source
-from petveil.pipeline.faces.surface import HEAD_BOX, OUT_OF_VIEW, Skin, fit_surface, size_of
-from petveil.pipeline.faces.template import Rays, face_rays, feature_rays, joined, vault_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.surface import HEAD_BOX, OUT_OF_VIEW, Skin, fit_surface, size_of
+from petveil.pipeline.surfaces.template import Rays, face_rays, feature_rays, joined, vault_rays
 from petveil.terms import Extent, Modality
 
 #: Kept lesions may cover a quarter of the face.

@@ -7,9 +7,9 @@ import numpy as np
 from petveil.pipeline.defacing.braincase import Braincase
 from petveil.pipeline.defacing.replacements import Replacement
 from petveil.pipeline.defacing.zones import FaceZone, Zone
-from petveil.pipeline.faces.surface import size_of
-from petveil.pipeline.faces.template import MIDDLE, feature_rays
 from petveil.pipeline.grid import Box, Lattice, corners, transform
+from petveil.pipeline.surfaces.surface import size_of
+from petveil.pipeline.surfaces.template import MIDDLE, feature_rays
 from petveil.terms import Extent
 
 KEEP = 0

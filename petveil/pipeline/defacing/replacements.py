@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from petveil.pipeline.defacing.shapes import STEP_DEGREES, Ellipsoid, Radial, directions, normals_at
-from petveil.pipeline.faces.sculpt import blob_distance, featureless_blobs
-from petveil.pipeline.faces.template import CENTRE, Rays, cast
+from petveil.pipeline.surfaces.sculpt import blob_distance, featureless_blobs
+from petveil.pipeline.surfaces.template import CENTRE, Rays, cast
 
 #: Enough to take every ridge and hollow from the average head, which is then grown to cover most adults' skin.
 SMOOTHING_DEGREES, GROWN_MM = 10, 7

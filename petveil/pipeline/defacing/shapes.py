@@ -7,8 +7,8 @@ from typing import Self
 import numba
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import Triple
-from petveil.pipeline.faces.template import CENTRE, direction
+from petveil.pipeline.surfaces.sculpt import Triple
+from petveil.pipeline.surfaces.template import CENTRE, direction
 
 #: A `Radial` has a radius for every so many degrees of elevation and azimuth.
 STEP_DEGREES = 2

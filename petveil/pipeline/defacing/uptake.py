@@ -9,8 +9,8 @@ from petveil.pipeline.defacing.region import KEEP, Region
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.source import Source
-from petveil.pipeline.faces.surface import HEAD_BOX
 from petveil.pipeline.grid import Grid, corners, transform
+from petveil.pipeline.surfaces.surface import HEAD_BOX
 
 VOXEL_MM, SMOOTHING_MM = 2.5, 2.5
 #: Times the face's soft tissue, whose SUV is about 0.6 with FDG. So this is about the customary SUV of 2.5.

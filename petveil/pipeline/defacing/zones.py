@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from petveil.pipeline.defacing.shapes import Ellipsoid, Radial
-from petveil.pipeline.faces.sculpt import Triple
-from petveil.pipeline.faces.template import CENTRE
+from petveil.pipeline.surfaces.sculpt import Triple
+from petveil.pipeline.surfaces.template import CENTRE
 
 #: Each holds the longest nose, chin and ears.
 AROUND_FACE, AROUND_SCALP = Ellipsoid((0, 0, -5), (112, 150, 190)), Ellipsoid((0, -10, 40), (112, 140, 130))

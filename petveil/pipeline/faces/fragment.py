@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import ANATOMY
 from petveil.pipeline.faces.search import nose_first, pose_gap
-from petveil.pipeline.faces.surface import Skin, relief_scores
-from petveil.pipeline.faces.template import feature_rays, sphere
 from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.surfaces.sculpt import ANATOMY
+from petveil.pipeline.surfaces.surface import Skin, relief_scores
+from petveil.pipeline.surfaces.template import feature_rays, sphere
 
 LARGEST_ML, LONGEST_MM, NARROWEST_MM = 2500, 360, 60
 MOST_COMPARED, MOST_POSES = 120, 8

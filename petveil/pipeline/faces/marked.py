@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.sculpt import ANATOMY, rotation
 from petveil.pipeline.faces.source import Source
-from petveil.pipeline.faces.surface import HEAD_BOX, Skin, face_likeness, fit_head, size_of, tissue_level, turned
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.sculpt import ANATOMY, rotation
+from petveil.pipeline.surfaces.surface import HEAD_BOX, Skin, face_likeness, fit_head, size_of, tissue_level, turned
 from petveil.terms import Modality
 
 #: The tip of the nose, then the eyes.

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.faces.template import Rays
 from petveil.pipeline.grid import Grid
 from petveil.pipeline.kernels import kernel, part
 from petveil.pipeline.lanes import (
@@ -22,6 +21,7 @@ from petveil.pipeline.lanes import (
     trilinear,
     where_less,
 )
+from petveil.pipeline.surfaces.template import Rays
 
 SMALLEST, LARGEST = 0.6, 1.15
 TOLERANCE_MM = 7.0

@@ -10,8 +10,8 @@ from petveil.pipeline.faces.head import Head, fit_candidates, lone_faces, search
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.solid import pieces_of
 from petveil.pipeline.faces.source import Preview, Source
-from petveil.pipeline.faces.template import MIDDLE
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.template import MIDDLE
 from petveil.terms import Modality
 
 #: Two fits whose middles are closer than this are of one head, however they are turned.

@@ -8,11 +8,11 @@ import edt
 import numpy as np
 
 from petveil.pipeline.faces.outline_fit import SMALLEST, fit_outline
-from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.solid import solid_of
-from petveil.pipeline.faces.surface import size_of
-from petveil.pipeline.faces.template import is_neck, outline
 from petveil.pipeline.grid import Grid, filled_box, transform
+from petveil.pipeline.surfaces.sculpt import rotation
+from petveil.pipeline.surfaces.surface import size_of
+from petveil.pipeline.surfaces.template import is_neck, outline
 
 OVERVIEW_MM = 6.0
 #: Centres and radii of the largest balls inside the average head, at the level of the brain, the nose and the mouth.

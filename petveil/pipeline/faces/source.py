@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from petveil.pipeline.faces.cuts import without_padding
 from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import OVERVIEW_MM
-from petveil.pipeline.faces.surface import DETAIL_MM, Skin
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool
+from petveil.pipeline.surfaces.cuts import without_padding
+from petveil.pipeline.surfaces.surface import DETAIL_MM, Skin
 from petveil.terms import Modality
 
 #: Gives the first slice and real values of each slab in a box, for every frame. No box means everything.

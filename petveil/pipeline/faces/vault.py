@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import rotation
 from petveil.pipeline.faces.search import every_turn, pose_gap
-from petveil.pipeline.faces.surface import Skin, fit_surface, size_of, slant, turned
-from petveil.pipeline.faces.template import MIDDLE, Rays, vault_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.sculpt import rotation
+from petveil.pipeline.surfaces.surface import Skin, fit_surface, size_of, slant, turned
+from petveil.pipeline.surfaces.template import MIDDLE, Rays, vault_rays
 
 #: A skin this far from the template's counts for half in a fit's agreement.
 HALF_AGREEMENT_MM = 3

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from petveil.pipeline.faces.surface import motions, slant, smoothed_over
-from petveil.pipeline.faces.template import FACE_GRID, face_rays
+from petveil.pipeline.surfaces.surface import motions, slant, smoothed_over
+from petveil.pipeline.surfaces.template import FACE_GRID, face_rays
 
 #: A cell is 2 rays high. It is 2 rays wide over the eyes, nose and mouth, and 4 wide over the smooth cheeks.
 MIDDLE_RAYS = 12

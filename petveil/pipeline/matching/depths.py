@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from petveil.pipeline.faces.surface import motions, slant
-from petveil.pipeline.faces.template import Rays
+from petveil.pipeline.surfaces.surface import motions, slant
+from petveil.pipeline.surfaces.template import Rays
 
 FEWEST_RAYS = 120
 

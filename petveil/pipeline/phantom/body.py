@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from petveil.pipeline.faces.sculpt import Blob, Triple
 from petveil.pipeline.phantom.canvas import AIR, Material, Part, filled
 from petveil.pipeline.phantom.person import BONE, FAT, MARROW, MUSCLE, SKIN, Person
 from petveil.pipeline.phantom.solids import Solid, blend, carry, ellipsoid, rod
+from petveil.pipeline.surfaces.sculpt import Blob, Triple
 
 #: The point in the neck about which the head turns.
 NECK_PIVOT: Triple = (0, -22, -100)

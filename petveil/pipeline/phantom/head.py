@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import Blob, Shape, skin_distance
 from petveil.pipeline.phantom.canvas import AIR, Material, Part, filled
 from petveil.pipeline.phantom.person import BONE, FAT, MUSCLE, SKIN, Person
 from petveil.pipeline.phantom.solids import Solid, blend, ellipsoid
+from petveil.pipeline.surfaces.sculpt import Blob, Shape, skin_distance
 
 _FLUID = Material(10, 0.4)
 _SKULL_MM = 6.0

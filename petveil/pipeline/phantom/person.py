@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import Shape
 from petveil.pipeline.phantom.canvas import Material
+from petveil.pipeline.surfaces.sculpt import Shape
 
 SKIN = Material(30, 0.6)
 FAT = Material(-90, 0.42)

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from petveil.pipeline.faces.sculpt import Blob, Shape, Triple, blob_distance, rotation
+from petveil.pipeline.surfaces.sculpt import Blob, Shape, Triple, blob_distance, rotation
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from petveil.pipeline.faces.sculpt import Shape
 from petveil.pipeline.phantom import body, head, props
 from petveil.pipeline.phantom.canvas import Canvas, Material, Part, filled
 from petveil.pipeline.phantom.distortion import distort
 from petveil.pipeline.phantom.person import Person
 from petveil.pipeline.phantom.scene import LEVELS, Scene, height, random_scene
 from petveil.pipeline.phantom.solids import Solid, carry, frame
+from petveil.pipeline.surfaces.sculpt import Shape
 
 __all__ = ["LEVELS", "Scene", "Study", "distort", "draw_study", "random_scene"]
 

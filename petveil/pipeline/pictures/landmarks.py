@@ -64,8 +64,8 @@ def on_surface(points: np.ndarray, surface: np.ndarray) -> np.ndarray:
 
 
 def _average_face() -> np.ndarray:
-    from petveil.pipeline.faces.sculpt import skin_distance
     from petveil.pipeline.pictures.picture import FRAME_MM
+    from petveil.pipeline.surfaces.sculpt import skin_distance
 
     steps = np.linspace(FRAME_MM / 2, -FRAME_MM / 2, 96)
     points = np.stack(np.broadcast_arrays(steps[None], 130.0, steps[:, None]), -1)

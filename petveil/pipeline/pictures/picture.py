@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petveil.pipeline.faces.surface import Skin, size_of
 from petveil.pipeline.grid import Lattice, corners, transform
 from petveil.pipeline.native import load_open3d
+from petveil.pipeline.surfaces.surface import Skin, size_of
 
 #: What the camera sees, in the template's frame. MediaPipe finds nothing in a frame much wider than the face.
 FRAME_MM = 230.0

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from petveil.pipeline.faces.source import Source
-from petveil.pipeline.faces.surface import Skin
 from petveil.pipeline.grid import Lattice, transform
 from petveil.pipeline.pictures import mask, picture
 from petveil.pipeline.pictures.landmarks import on_surface
 from petveil.pipeline.pictures.picture import FACE_BOX, Mesh, View
+from petveil.pipeline.surfaces.surface import Skin
 from petveil.settings import Rendering
 from petveil.stages.audit.models import landmarker
 from petveil.stages.audit.plan import DEFAULT_PICTURE, PICTURE_VERSION, landmarks_key

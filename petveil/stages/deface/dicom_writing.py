@@ -16,8 +16,8 @@ from petveil.pipeline.defacing.fill import Patch, palette
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.faces.modality import Levels
-from petveil.pipeline.faces.template import CENTRE
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.template import CENTRE
 from petveil.stages.deface.labels import anatomy_of
 from petveil.stages.deface.measure import Changes, Measurements
 from petveil.stages.deface.original import Original

@@ -9,9 +9,9 @@ import numpy as np
 
 from petveil.pipeline.defacing.region import KEEP, Region
 from petveil.pipeline.defacing.voxels import Voxels
-from petveil.pipeline.faces.surface import HEAD_BOX
-from petveil.pipeline.faces.template import CENTRE, head_rays
 from petveil.pipeline.grid import Box, Lattice, transform
+from petveil.pipeline.surfaces.surface import HEAD_BOX
+from petveil.pipeline.surfaces.template import CENTRE, head_rays
 from petveil.stages.audit.mask_names import Meaning, marks_lesions, meaning_of, meaning_of_label
 from petveil.storage.cohort.scans import ScanFile
 from petveil.storage.store.volume import Volume

@@ -12,9 +12,9 @@ from petveil.pipeline.defacing.uptake import Focus, unmarked_foci
 from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.defacing.wrap import wraps_around
 from petveil.pipeline.faces.remaining import SAME_HEAD_MM
-from petveil.pipeline.faces.surface import tissue_level
-from petveil.pipeline.faces.template import feature_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.surface import tissue_level
+from petveil.pipeline.surfaces.template import feature_rays
 from petveil.settings import Settings
 from petveil.stages.deface.guidance import findings_of, is_near, kept_foci, uptake_words, with_marked_face
 from petveil.stages.deface.jobs import StudyJob

@@ -13,9 +13,9 @@ from petveil.pipeline.faces.examination import overview_of, silhouettes
 from petveil.pipeline.faces.remaining import SAME_HEAD_MM, remaining_face
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.source import Preview
-from petveil.pipeline.faces.surface import HEAD_BOX
-from petveil.pipeline.faces.template import CENTRE, head_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.surface import HEAD_BOX
+from petveil.pipeline.surfaces.template import CENTRE, head_rays
 from petveil.settings import Settings
 from petveil.stages.audit.hidden_faces import frame_with_a_face
 from petveil.stages.audit.picture import store_landmarks, store_picture

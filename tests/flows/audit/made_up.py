@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from petveil.pipeline.faces.surface import smoothed_over
-from petveil.pipeline.faces.template import FACE_GRID
+from petveil.pipeline.surfaces.surface import smoothed_over
+from petveil.pipeline.surfaces.template import FACE_GRID
 from petveil.settings import Settings
 from petveil.storage.cohort.scans import ScanFile
 from petveil.storage.store.groups import Store

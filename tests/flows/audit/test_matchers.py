@@ -11,10 +11,10 @@ import pytest
 from petveil import settings as settings_module
 from petveil.errors import PetveilError
 from petveil.flows.matching import match
-from petveil.pipeline.faces.template import face_rays
 from petveil.pipeline.matching import landmarks
 from petveil.pipeline.matching.matchers import MATCHERS
 from petveil.pipeline.matching.matchers.base import Denoiser, Runs
+from petveil.pipeline.surfaces.template import face_rays
 from petveil.settings import Settings, load_settings
 from petveil.stages.audit.comparisons import Comparison, side_of, summarise
 from petveil.stages.deface.summary import comparisons_after

@@ -8,8 +8,8 @@ WHOLE_HEAD = Feature("head", array="head_depths", result="head")
 
 
 def head_distances(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-    from petveil.pipeline.faces.template import head_rays
     from petveil.pipeline.matching.depths import depth_distances
+    from petveil.pipeline.surfaces.template import head_rays
 
     return depth_distances(queries, gallery, head_rays())
 

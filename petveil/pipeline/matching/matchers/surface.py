@@ -8,8 +8,8 @@ FACE = Feature("surface", array="face_depths", result="head", needs_face=True)
 
 
 def face_distances(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-    from petveil.pipeline.faces.template import face_rays
     from petveil.pipeline.matching.depths import depth_distances
+    from petveil.pipeline.surfaces.template import face_rays
 
     return depth_distances(queries, gallery, face_rays())
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from petveil.pipeline.faces.surface import REACH_MM, Skin, size_of, smoothed_over
-from petveil.pipeline.faces.template import CENTRE, FACE_GRID, face_rays, head_rays
 from petveil.pipeline.grid import transform
+from petveil.pipeline.surfaces.surface import REACH_MM, Skin, size_of, smoothed_over
+from petveil.pipeline.surfaces.template import CENTRE, FACE_GRID, face_rays, head_rays
 
 STEP_MM = 1.5
 OFFSETS_MM = np.arange(-12, 12.1, STEP_MM)

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from petveil.pipeline.faces.surface import EMPTY, Skin
-from petveil.pipeline.faces.template import Rays, feature_rays
 from petveil.pipeline.grid import Grid
+from petveil.pipeline.surfaces.surface import EMPTY, Skin
+from petveil.pipeline.surfaces.template import Rays, feature_rays
 
 #: No face's skin lies further than this from the average head's, once that has been fitted.
 FURTHEST_MM = 26.0

@@ -8,8 +8,8 @@ import edt
 import numba
 import numpy as np
 
-from petveil.pipeline.faces.template import CENTRE, FEATURE_GRID, Rays, feature_rays, head_rays, joined
 from petveil.pipeline.grid import Grid, corners, interpolate, transform
+from petveil.pipeline.surfaces.template import CENTRE, FEATURE_GRID, Rays, feature_rays, head_rays, joined
 
 DETAIL_MM = 1.75
 REACH_MM = 24.0

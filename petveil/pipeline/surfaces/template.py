@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from petveil.pipeline.faces.sculpt import skin_distance
+from petveil.pipeline.surfaces.sculpt import skin_distance
 
 CENTRE = np.array([0.0, 0.0, -5.0])
 #: The middle of the whole head, which stays in place however a fit is turned.
