@@ -11,10 +11,10 @@ import numpy as np
 
 from petveil.errors import PetveilError
 from petveil.pipeline.defacing.voxels import Voxels
-from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool, transform
+from petveil.pipeline.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.surfaces.surface import HEAD_BOX
 from petveil.storage.cohort.content import open_scan
 from petveil.storage.cohort.scans import find_cohort

@@ -7,8 +7,8 @@ import numpy as np
 
 from petveil.pipeline.defacing.braincase import brain_points
 from petveil.pipeline.defacing.region import Region
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.grid import Grid, transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.sculpt import ANATOMY
 from petveil.pipeline.surfaces.surface import Skin, size_of
 from petveil.pipeline.surfaces.template import CENTRE, Rays, cast, face_rays, sphere

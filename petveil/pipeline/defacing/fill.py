@@ -7,8 +7,8 @@ import numpy as np
 
 from petveil.pipeline.defacing.region import AIR, KEEP, TISSUE, Region
 from petveil.pipeline.defacing.voxels import Voxels
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.grid import Box, Lattice, transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.surface import Skin
 from petveil.pipeline.surfaces.template import CENTRE, feature_rays
 from petveil.terms import Modality

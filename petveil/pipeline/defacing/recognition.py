@@ -11,10 +11,10 @@ from petveil.pipeline.defacing.voxels import Voxels
 from petveil.pipeline.defacing.zones import FaceZone
 from petveil.pipeline.faces.examination import Examination
 from petveil.pipeline.faces.head import search_in
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.remaining import remaining_face
 from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.grid import transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.surface import HEAD_BOX, OUT_OF_VIEW, Skin, fit_surface, size_of
 from petveil.pipeline.surfaces.template import Rays, face_rays, feature_rays, joined, vault_rays
 from petveil.terms import Extent, Modality
@@ -97,7 +97,7 @@ def _is_filled(source: Source, pose: np.ndarray, extent: Extent, levels: Levels)
     voxels, matches = Voxels.at(source.lattice.cropped(box), points), 0
     for start, values in source.read(box):
         sampled = values.ravel()[voxels.within(start, len(values))[1]]
-        matches += np.count_nonzero(np.abs(sampled - levels.tissue) < ROUNDING * (levels.tissue - levels.air))
+        matches += int(np.count_nonzero(np.abs(sampled - levels.tissue) < ROUNDING * (levels.tissue - levels.air)))
     return matches > len(voxels.indices) / 2
 
 

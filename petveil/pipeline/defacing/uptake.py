@@ -7,9 +7,9 @@ import numpy as np
 
 from petveil.pipeline.defacing.region import KEEP, Region
 from petveil.pipeline.defacing.voxels import Voxels
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Grid, corners, transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.surface import HEAD_BOX
 
 VOXEL_MM, SMOOTHING_MM = 2.5, 2.5

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from petveil.pipeline.defacing.region import KEEP, Region
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import Box, Grid, corners, transform
+from petveil.pipeline.modality import Levels
 
 #: In the template's frame, a little more than brow, nose, cheeks and chin. An ear wraps into the other ear's zone.
 FACE_BOX = corners((-55, 50, -95), (55, 130, 50))

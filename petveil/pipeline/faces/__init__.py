@@ -1,1 +1,1 @@
-"""From voxels to a head, its face, a picture of it and landmarks."""
+"""Find the head in a scan, and judge whether it shows a face."""

@@ -10,11 +10,11 @@ import numpy as np
 from petveil.errors import ScanError
 from petveil.pipeline.faces.head import SHORTEST_VIEW_MM, Head, find_head
 from petveil.pipeline.faces.head_signs import with_bare_skull_filled
-from petveil.pipeline.faces.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.faces.solid import hollow_of, with_dots_joined
 from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.grid import Grid, Lattice
+from petveil.pipeline.modality import AIR_HU, Levels, estimate_levels, recognise
 from petveil.pipeline.stacks.burnt_in_text import holds_text
 from petveil.pipeline.stacks.spin import is_a_spin
 from petveil.terms import Modality

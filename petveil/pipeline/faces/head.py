@@ -8,11 +8,11 @@ import numpy as np
 from petveil.errors import ScanError
 from petveil.pipeline.faces.fragment import face_poses, fragment_in
 from petveil.pipeline.faces.head_signs import ends_at_a_jaw, holds_a_vault
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import Candidate, Search, pose_gap
 from petveil.pipeline.faces.solid import THIN_SHELL
 from petveil.pipeline.faces.vault import fit_vault, stands_on_a_neck
 from petveil.pipeline.grid import Grid, corners, transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.cuts import is_cut_out
 from petveil.pipeline.surfaces.sculpt import rotation
 from petveil.pipeline.surfaces.surface import (

@@ -3,9 +3,9 @@
 import edt
 import numpy as np
 
-from petveil.pipeline.faces.modality import AIR_HU, SOFT_TISSUE_HU, Levels
 from petveil.pipeline.faces.solid import THIN_SHELL, grown, solid_of
 from petveil.pipeline.grid import Grid, filled_box
+from petveil.pipeline.modality import AIR_HU, SOFT_TISSUE_HU, Levels
 
 #: In an overview's blocks, brain lies between fat and bone. Even a child's skull lifts its block above the last.
 FAT_HU, BONE_HU = -20, 180

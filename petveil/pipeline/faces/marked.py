@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.sculpt import ANATOMY, rotation
 from petveil.pipeline.surfaces.surface import HEAD_BOX, Skin, face_likeness, fit_head, size_of, tissue_level, turned
 from petveil.terms import Modality

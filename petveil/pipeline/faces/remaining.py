@@ -7,10 +7,10 @@ import numpy as np
 
 from petveil.pipeline.faces.examination import check_other_voxel_sizes, face_in_hollow, overview_of
 from petveil.pipeline.faces.head import Head, fit_candidates, lone_faces, search_in
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.solid import pieces_of
 from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.grid import transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.template import MIDDLE
 from petveil.terms import Modality
 

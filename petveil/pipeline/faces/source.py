@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import OVERVIEW_MM
 from petveil.pipeline.grid import Box, Grid, Lattice, Pool
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.cuts import without_padding
 from petveil.pipeline.surfaces.surface import DETAIL_MM, Skin
 from petveil.terms import Modality

@@ -4,8 +4,8 @@ from itertools import permutations
 
 import numpy as np
 
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.grid import Grid
+from petveil.pipeline.modality import Levels
 from petveil.terms import Modality
 
 FEWEST_VIEWS, MOST_VIEWS = 6, 16

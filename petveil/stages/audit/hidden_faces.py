@@ -7,11 +7,11 @@ import numpy as np
 from petveil.errors import ScanError
 from petveil.pipeline.faces.examination import Examination, overview_of
 from petveil.pipeline.faces.head import Head
-from petveil.pipeline.faces.modality import Levels, estimate_levels
 from petveil.pipeline.faces.remaining import remaining_face
 from petveil.pipeline.faces.solid import grown
 from petveil.pipeline.faces.source import Preview, Source
 from petveil.pipeline.grid import Grid
+from petveil.pipeline.modality import Levels, estimate_levels
 from petveil.pipeline.pictures.landmarks import Landmarker
 from petveil.pipeline.pictures.photo import shows_a_portrait
 from petveil.storage.store.volume import Volume

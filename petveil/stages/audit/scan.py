@@ -10,8 +10,8 @@ import numpy as np
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.recognition import replacement_in
 from petveil.pipeline.faces.examination import examine, silhouettes
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.source import Preview
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.native import load_open3d
 from petveil.pipeline.surfaces.depths import face_depths, head_depths
 from petveil.pipeline.surfaces.surface import REACH_MM, Skin

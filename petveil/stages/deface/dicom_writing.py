@@ -15,8 +15,8 @@ from petveil.errors import ScanError
 from petveil.pipeline.defacing.fill import Patch, palette
 from petveil.pipeline.defacing.region import KEEP
 from petveil.pipeline.defacing.voxels import Voxels
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.grid import transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.template import CENTRE
 from petveil.stages.deface.labels import anatomy_of
 from petveil.stages.deface.measure import Changes, Measurements

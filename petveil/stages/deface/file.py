@@ -6,7 +6,7 @@ import numpy as np
 
 from petveil.pipeline.defacing.fill import Patch, fill_levels, level_points
 from petveil.pipeline.defacing.voxels import Voxels, union
-from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.modality import Levels
 from petveil.settings import Settings
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.measure import Measurements

@@ -9,7 +9,7 @@ import numpy as np
 from petveil.pipeline.defacing.uptake import BLUR_MM, Focus, focus_at
 from petveil.pipeline.faces.examination import modality_of, overview_of
 from petveil.pipeline.faces.marked import fit_marked_face
-from petveil.pipeline.faces.modality import Levels, estimate_levels
+from petveil.pipeline.modality import Levels, estimate_levels
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.labels import SOFT_EDGE, Judgement
 from petveil.stages.deface.original import Original

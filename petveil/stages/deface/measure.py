@@ -9,8 +9,8 @@ import numpy as np
 from petveil.pipeline.defacing.braincase import brain_points
 from petveil.pipeline.defacing.changes import slices_through_the_face, thickness_change
 from petveil.pipeline.defacing.voxels import Gauge, Voxels, union, uptake
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.grid import Grid, Pool, transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.surface import DETAIL_MM
 from petveil.stages.deface.plan import Placement
 from petveil.terms import Modality

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from petveil.errors import ScanError
 from petveil.pipeline.faces.examination import Examination, examine, overview_of
-from petveil.pipeline.faces.modality import estimate_levels
 from petveil.pipeline.faces.search import pose_gap
+from petveil.pipeline.modality import estimate_levels
 from petveil.stages.deface.original import Original
 
 #: A head whose face is not recognised is placed only this well; and one of which noise leaves a ragged skin, this well.

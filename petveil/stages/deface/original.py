@@ -9,10 +9,10 @@ import numpy as np
 
 from petveil.pipeline.defacing.alignment import confirm_pose, lie_together
 from petveil.pipeline.faces.examination import Examination
-from petveil.pipeline.faces.modality import Levels
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.source import Source
 from petveil.pipeline.grid import transform
+from petveil.pipeline.modality import Levels
 from petveil.pipeline.surfaces.surface import HEAD_BOX, Skin
 from petveil.storage.store.groups import DamagedResultError, Receipt, Store
 from petveil.storage.store.heads import HeadFacts

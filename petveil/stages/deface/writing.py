@@ -14,7 +14,7 @@ import xxhash
 from petveil.errors import ScanError
 from petveil.pipeline.defacing.fill import Patch, palette
 from petveil.pipeline.defacing.region import KEEP
-from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.modality import Levels
 from petveil.stages.deface.measure import Changes, Measurements
 from petveil.stages.deface.original import Original
 from petveil.storage.cohort.content import locations_of, open_scan

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from petveil.pipeline.faces.examination import Examination
-from petveil.pipeline.faces.modality import Levels
+from petveil.pipeline.modality import Levels
 from petveil.terms import Extent, Modality
 
 
