@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from petveil.pipeline.readers.fit_check import check_fit
-from petveil.pipeline.readers.forecast import Design, all_pairs
-from petveil.pipeline.readers.pilot import Pilot, fit_pilot
-from petveil.pipeline.readers.planning import pilot_to_settle, readers_needed
+from petveil.pipeline.readers.planning.fit_check import check_fit
+from petveil.pipeline.readers.planning.forecast import Design, all_pairs
+from petveil.pipeline.readers.planning.pilot import Pilot, fit_pilot
+from petveil.pipeline.readers.planning.plan import pilot_to_settle, readers_needed
 from petveil.settings.readers import Planning
 
 IMAGES = np.transpose(np.triu_indices(19, 1))

@@ -21,7 +21,7 @@ from petveil.storage.files import Location, locate
 from petveil.storage.tables import normalise
 
 if TYPE_CHECKING:
-    from petveil.pipeline.readers.planning import Plan
+    from petveil.pipeline.readers.planning.plan import Plan
 
 Summary = dict[str, Any]
 
@@ -56,7 +56,7 @@ def run_plan(source: Any, table: RatingTable, settings: Planning, out: Location 
     ratings, path = _load(source, table)
     if out:
         prepare(out, "plan", path)
-    from petveil.pipeline.readers.planning import LEVEL, plan
+    from petveil.pipeline.readers.planning.plan import LEVEL, plan
     from petveil.readers.reports.plan import plan_page
     from petveil.readers.reports.wording import plan_wording
 

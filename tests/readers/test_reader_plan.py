@@ -10,9 +10,9 @@ from benchmarks.readers_plan import IMAGES, World, studies, true_answer, try_wor
 from petveil import readers
 from petveil.cli.readers import app
 from petveil.errors import PetveilError
-from petveil.pipeline.readers.forecast import Design, all_pairs, forecast
-from petveil.pipeline.readers.pilot import Model, Pilot, fit_pilot
-from petveil.pipeline.readers.truncated_normal import truncated_normals
+from petveil.pipeline.readers.planning.forecast import Design, all_pairs, forecast
+from petveil.pipeline.readers.planning.pilot import Model, Pilot, fit_pilot
+from petveil.pipeline.readers.planning.truncated_normal import truncated_normals
 
 UNEVEN = {"bias_sd": 0.8, "noise_spread": 0.25, "image_sd": 0.7, "reader_image_sd": 0.6}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from petveil.pipeline.readers.planning import Plan
+from petveil.pipeline.readers.planning.plan import Plan
 from petveil.pipeline.readers.ratings import rows_of
 from petveil.report.page import COLOURS, embed, new_figure, render_page
 

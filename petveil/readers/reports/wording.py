@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from petveil.pipeline.readers.planning import LEVEL, Database, Needed, Plan
+from petveil.pipeline.readers.planning.plan import LEVEL, Database, Needed, Plan
 from petveil.settings.readers import Planning
 
 

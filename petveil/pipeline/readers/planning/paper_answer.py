@@ -6,7 +6,7 @@ import numpy as np
 
 from petveil.pipeline.readers.agreement import pairwise_sums
 from petveil.pipeline.readers.mixture import fit_peaks
-from petveil.pipeline.readers.pilot import Pilot
+from petveil.pipeline.readers.planning.pilot import Pilot
 from petveil.pipeline.readers.ratings import histograms
 from petveil.pipeline.readers.simulation import fewest_readers, simulate
 from petveil.settings.readers import Planning, Simulation

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from petveil.errors import PetveilError
-from petveil.pipeline.readers.fit_check import Check, check_fit
-from petveil.pipeline.readers.forecast import MOST_PAIRS, Design, Forecast, all_pairs, forecast
-from petveil.pipeline.readers.larger_pilot import PilotSize, larger_pilot
-from petveil.pipeline.readers.paper_answer import PaperAnswer, paper_answer
-from petveil.pipeline.readers.pilot import Fit, Pilot, fit_pilot
+from petveil.pipeline.readers.planning.fit_check import Check, check_fit
+from petveil.pipeline.readers.planning.forecast import MOST_PAIRS, Design, Forecast, all_pairs, forecast
+from petveil.pipeline.readers.planning.larger_pilot import PilotSize, larger_pilot
+from petveil.pipeline.readers.planning.paper_answer import PaperAnswer, paper_answer
+from petveil.pipeline.readers.planning.pilot import Fit, Pilot, fit_pilot
 from petveil.pipeline.readers.ratings import Columns, Ratings, histograms
 from petveil.pipeline.readers.reliability.overlap import second_readings
 from petveil.settings.readers import Planning

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from petveil.pipeline.readers.truncated_normal import compiled, truncated_normals
+from petveil.pipeline.readers.planning.truncated_normal import compiled, truncated_normals
 
 # Priors, in lengths of the scale. The exponential ones lean to the paper's model, in which all readers are alike,
 # and still find its three radiologists ordinary: their means differ by an SD of about 0.07 of the scale.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from petveil.pipeline.readers.agreement import pairwise_sums
-from petveil.pipeline.readers.forecast import draw_truth
 from petveil.pipeline.readers.gold_standard import mean_rating
-from petveil.pipeline.readers.pilot import Fit, Pilot
+from petveil.pipeline.readers.planning.forecast import draw_truth
+from petveil.pipeline.readers.planning.pilot import Fit, Pilot
 from petveil.pipeline.readers.ratings import histograms
 
 ALARM = 0.01

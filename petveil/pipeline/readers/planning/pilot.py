@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from petveil.pipeline.readers.sampler import Grouping, run_chain
+from petveil.pipeline.readers.planning.sampler import Grouping, run_chain
 
 CHAINS = 2
 DRAWS = 400

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from petveil.pipeline.readers.kappa import Sums
-from petveil.pipeline.readers.pilot import Model
+from petveil.pipeline.readers.planning.pilot import Model
 
 # Beyond this many pairs a study's AGT hardly varies with the pairs drawn, so simulating no more errs on the safe side.
 MOST_PAIRS = 2048

@@ -1,0 +1,1 @@
+"""From a pilot to the number of readers that a study needs."""
