@@ -8,26 +8,21 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from petveil.errors import PetveilError, ScanError
-from petveil.flows.audit import publish, review, run_facts, trouble_in
-from petveil.flows.matching import match
+from petveil.flows.audit import trouble_in
+from petveil.flows.decided import as_decided, with_decisions_credited
+from petveil.flows.deface_results import match_before_and_after, rates_of, release_rows, write_results
 from petveil.flows.run import Choice, Run, drop_scans, futures_in, open_run, public_cause
 from petveil.flows.runtime.progress import progress
-from petveil.report.deface import deface_report
-from petveil.report.summary import DefaceSummary, MatchRates, ReleaseFacts, Stage
+from petveil.report.summary import DefaceSummary, ReleaseFacts
 from petveil.settings import Settings
 from petveil.stages.attempt import LazyFunction
-from petveil.stages.audit.comparisons import MATCH_COLUMNS, Comparison, Match, audit_comparisons, match_rows, summarise
-from petveil.stages.audit.summary import audit_summary, scan_rows
 from petveil.stages.deface.jobs import StudyJob, note_unheeded_masks, plan_jobs
 from petveil.stages.deface.stored_release import standing_releases
 from petveil.stages.deface.summary import (
-    comparisons_after,
     defacing_matchers,
-    lesion_rows,
-    release_sheets,
     release_summary,
 )
 from petveil.stages.release import earlier
@@ -40,11 +35,11 @@ from petveil.stages.release.matching_proof import (
 from petveil.stages.release.publication import next_register, publish_release, table_facts
 from petveil.stages.release.signed_state import signature_facts
 from petveil.stages.release.whole_cases import withhold_broken_cases
-from petveil.stages.review.applying import REJECTED, Decided, stored_volume
+from petveil.stages.review.applying import REJECTED, Decided
 from petveil.storage.cohort.scans import Cohort
 from petveil.storage.files import Location, is_inside, locate, write_csv
 from petveil.storage.release.clinical.table import Clinical, next_clinical
-from petveil.storage.release.folder import LESION_COLUMNS, RELEASE_COLUMNS, OutputFolder, Release
+from petveil.storage.release.folder import OutputFolder, Release
 from petveil.storage.release.key import load_key
 from petveil.storage.release.overwriting import check_output
 from petveil.storage.release.register import Register, Registered
@@ -53,17 +48,10 @@ from petveil.storage.release.review.cases import Cases, write_cases
 from petveil.storage.release.review.decisions import Decision, check_none_is_lost, read_decisions
 from petveil.storage.release.review.findings import FINDINGS
 from petveil.storage.release.review.signatures import latest_signature, manifest_digest
-from petveil.storage.store.groups import Store, key_of
+from petveil.storage.store.groups import Store
 from petveil.storage.store.ledger import AS_DEFACED, Ledger
-from petveil.storage.store.results import SCAN_COLUMNS, ScanResult
-from petveil.terms import Modality, Outcome, Verdict
-
-
-class Matched(NamedTuple):
-    stage: Stage
-    query: Modality
-    comparison: Comparison
-    matches: list[Match]
+from petveil.storage.store.results import ScanResult
+from petveil.terms import Outcome, Verdict
 
 
 @dataclass
@@ -121,7 +109,7 @@ def _deface(
     run: Run, output: OutputFolder, key: bytes | None, audited: list[ScanResult], given: Given
 ) -> DefaceSummary:
     decided = Decided.of(run.store, run.cohort.root, audited, run.absent, given.decisions.values())
-    results = _as_decided(run, audited, decided)
+    results = as_decided(run, audited, decided)
     planned = list(filter(decided.informs_its_study, results))
     jobs, refused = plan_jobs(run.cohort, planned, key, run.register.first_names, run.settings)
     jobs = list(map(decided.guided, jobs))
@@ -134,31 +122,33 @@ def _deface(
     settled |= overruled | kept
     own = [release for scan_id, release in settled.items() if scan_id not in kept]
     own += _deface_studies(run, output, jobs, settled.keys(), absent)
-    own = withhold_broken_cases(output, jobs, _credited(run, jobs, own, decided))
+    own = withhold_broken_cases(output, jobs, with_decisions_credited(run, jobs, own, decided))
     own, unheeded = note_unheeded_masks(jobs, own)
 
     stored = run.each(lambda release: earlier.is_stored(run.store, release, run.settings), list(kept.values()))
     unstored = {scan_id for scan_id, is_stored in zip(kept, stored, strict=True) if not is_stored}
-    passed = sorted([*own, *kept.values()], key=lambda release: release.original.scan.path)
+    before_proof = sorted([*own, *kept.values()], key=lambda release: release.original.scan.path)
     unstored |= overruled.keys() - decided.audited.keys()
     Ledger(run.store).note_progress("Matching")
-    matched = _match(run, [release for release in passed if release.original.scan.id not in unstored])
-    proof = cohort_proof(_rates(matched), _rates(matched, other_studies=True))
+    matched = match_before_and_after(
+        run, [release for release in before_proof if release.original.scan.id not in unstored]
+    )
+    proof = cohort_proof(rates_of(matched), rates_of(matched, other_studies=True))
     # A file that was held back is let out only by a matching in which it takes part.
     held = {scan_id for scan_id in unstored & kept.keys() if run.register.scans[scan_id].is_held}
     if proof["faces_still_match"] or proof["matching_unmeasured"]:
-        held |= held_back(release for release in passed if release.original.scan.id not in unstored)
+        held |= held_back(release for release in before_proof if release.original.scan.id not in unstored)
     reason = STILL_MATCH if proof["faces_still_match"] else UNMEASURED
     releases = [
         replace(r, outcome=Outcome.WITHHELD, reason=reason, public_reason=reason, path=None)
         if r.original.scan.id in held
         else r
-        for r in passed
+        for r in before_proof
     ]
     _note_withheld(Ledger(run.store), releases)
     Ledger(run.store).note_progress("Releasing")
     withheld = {r.original.scan.id: decided.contents[r.original.scan.id] for r in releases if not r.path}
-    after, left_out, set_aside = _release(run, output, key, jobs, passed, kept.keys(), held, withheld, given)
+    after, left_out, set_aside = _release(run, output, key, jobs, before_proof, kept.keys(), held, withheld, given)
 
     rows = [(r.original.scan.path, f"withheld: {r.reason}") for r in releases if not r.path] + left_out
     write_csv(run.out / "left_out.csv", ("path", "reason"), ({"path": p, "reason": why} for p, why in sorted(rows)))
@@ -173,44 +163,11 @@ def _deface(
         "table": table_facts(after),
         "signature": signature_facts(run.out),
     }
-    scans = _scan_rows(releases, unstored, decided)
+    scans = release_rows(releases, unstored, decided)
     cases = decided.cases(releases, scans, jobs, held)
     write_cases(run.store, Cases(cases, given.source, given.settings, manifest_digest(run.out) or ""))
     (run.store.root / FINDINGS).keep_only(min(job.paths) for job in jobs)
-    return _report(run, releases, scans, unstored, matched, released, decided)
-
-
-def _as_decided(run: Run, results: Sequence[ScanResult], decided: Decided) -> list[ScanResult]:
-    """For the defacing alone, a scan that a person marked or released is a head, even if it was not assessed."""
-    found, futures = [], []
-    for result in results:
-        if decided.to_be_written(result) and result.has_failed and (volume := stored_volume(run.store, result.scan)):
-            group, key = run.store.root / "scans" / result.scan.id, key_of("bare", volume.key, result.scan.claimed)
-            if not (group / "head").receipt(key):
-                work = LazyFunction("petveil.stages.deface.guidance:store_bare_head")
-                futures.append(run.workers.submit(work, group, key, result.scan.claimed))
-            result = replace(result, keys={"volume": volume.key, "head": key})
-        found.append(result)
-    run.all_of("Reading the scans that were decided on", futures)
-
-    def as_head(result: ScanResult) -> ScanResult:
-        if not decided.to_be_written(result) or "head" not in result.keys:
-            return result
-        head = (run.store.root / "scans" / result.scan.id / "head").receipt(whole=False)
-        is_raised = result.verdict == Verdict.UNASSESSED or decided.on(result.scan.id).face
-        return replace(result, verdict=Verdict.HEAD, modality=head.facts["modality"]) if head and is_raised else result
-
-    return list(map(as_head, found))
-
-
-def _credited(run: Run, jobs: Sequence[StudyJob], releases: Sequence[Release], decided: Decided) -> list[Release]:
-    """The receipt of a copy says `no_head`. That of one released by decision is corrected, so that nothing does."""
-    keys = {scan_id: job.key for job in jobs for scan_id in job.paths}
-    credited = list(map(decided.credited, releases))
-    for old, new in zip(releases, credited, strict=True):
-        if new.outcome != old.outcome:
-            (run.store.root / "defaced" / new.original.scan.id).write(keys[new.original.scan.id], new.facts())
-    return credited
+    return write_results(run, releases, scans, unstored, matched, released, decided)
 
 
 def _step(run: Run, step: str, futures: Sequence[Future[Any]]) -> AbstractContextManager[None]:
@@ -288,22 +245,6 @@ def _deface_studies(
     return [release for study in studies for release in study]
 
 
-def _match(run: Run, releases: Sequence[Release]) -> list[Matched]:
-    before = audit_comparisons([release.original for release in releases], run.settings)
-    stages = [(Stage.BEFORE, Modality.PET, comparison) for comparison in before]
-    stages += [(Stage.AFTER, *pair) for pair in comparisons_after(releases, run.settings)]
-    found = match(run, [comparison for _, _, comparison in stages])
-    return [Matched(*stage, matches) for stage, matches in zip(stages, found, strict=True)]
-
-
-def _rates(matched: Sequence[Matched], *, other_studies: bool = False) -> list[MatchRates]:
-    return [
-        entry | {"stage": stage, "query": modality}
-        for stage, modality, comparison, found in matched
-        if (entry := summarise(comparison, found, other_studies=other_studies))
-    ]
-
-
 def _release(
     run: Run,
     output: OutputFolder,
@@ -322,6 +263,8 @@ def _release(
         output, before, run.cohort, key, passed, extent=run.settings.defacing.extent, masks=masks, kept=kept, held=held
     )
     clinical = given.clinical.only(run.cohort.patients | {entry.scan.patient for entry in after.scans.values()})
+    if run.settings.defacing.prune and run.settings.defacing.table is None:
+        clinical = clinical.only(clinical.rows.keys() - earlier.wholly_replaced(before, after))
     after = replace(after, clinical=clinical, decisions=sorted(given.decisions))
     present = {scan.id for scan in run.cohort.scans}
     waiting = [release for release in releases if release.original.scan.id in held]
@@ -362,48 +305,3 @@ def _causes(releases: Sequence[Release]) -> str:
     return "; ".join(
         dict.fromkeys(release.public_reason for release in releases if release.outcome == Outcome.WITHHELD)
     )
-
-
-def _scan_rows(releases: Sequence[Release], unstored: set[str], decided: Decided) -> list[dict[str, Any]]:
-    rows = zip(scan_rows([release.original for release in releases]), releases, strict=True)
-    return [
-        row | release.row() | decided.row(row["id"]) | ({"in_matching": "no"} if row["id"] in unstored else {})
-        for row, release in rows
-    ]
-
-
-def _report(
-    run: Run,
-    releases: list[Release],
-    scans: list[dict[str, Any]],
-    unstored: set[str],
-    matched: Sequence[Matched],
-    released: ReleaseFacts,
-    decided: Decided,
-) -> DefaceSummary:
-    results = [release.original for release in releases]
-    review(run, release_sheets([r for r in releases if r.original.scan.id not in unstored]), results)
-    write_csv(run.out / "scans.csv", (*SCAN_COLUMNS, *RELEASE_COLUMNS), scans)
-    write_csv(run.out / "lesions.csv", LESION_COLUMNS, lesion_rows(releases))
-    rows = [{**row, "stage": stage} for stage, _, comparison, found in matched for row in match_rows(comparison, found)]
-    write_csv(run.out / "matches.csv", (*MATCH_COLUMNS, "stage"), rows)
-    before = [(comparison, found) for stage, _, comparison, found in matched if stage == Stage.BEFORE]
-    counted = [_as_counted(release, decided.on(release.original.scan.id).is_rejected) for release in releases]
-    summary: DefaceSummary = {
-        **audit_summary(run.cohort, results, before, run.settings),
-        "matching": _rates(matched),
-        "matching_other_studies": _rates(matched, other_studies=True),
-        **released,
-        "run": run_facts(run, counted),
-    }
-    return publish(run, summary, counted, deface_report)
-
-
-def _as_counted(release: Release, is_rejected: bool) -> ScanResult:
-    """To an operator, a withheld file is a failed one, and one that a person has settled is not."""
-    result = release.original
-    if is_rejected or (release.path and release.decisions):
-        result = replace(result, verdict=Verdict.HEAD)
-    elif release.outcome == Outcome.WITHHELD and result.verdict != Verdict.UNASSESSED:
-        result = replace(result, verdict=Verdict.UNASSESSED, reason=release.reason, public_reason=release.public_reason)
-    return replace(result, computed=result.computed or release.computed)

@@ -82,7 +82,7 @@ class Desk:
                 "seen": self._seen(case),
                 "was_read": deciding.was_read(self.store, case),
                 "was_withheld": deciding.was_withheld(case, history),
-                "needs_the_word": deciding.needs_the_word(case, history),
+                "needs_with_face": deciding.needs_with_face(case, history),
                 "has_region": bool(case.mask),
                 "marks": standing.face.points if standing.face else [],
                 "history": [
@@ -138,7 +138,7 @@ class Desk:
             history = self._histories.get(owner.id, [])
             for word in (one for one in history if one.act in (Act.KEEP, Act.REPLACE)):
                 said = Finding(owner.id, "Uptake", None, word.points[0] if word.points else None, word.label)
-                if word in Standing.of(history, owner.content).words:
+                if word in Standing.of(history, owner.content).rulings:
                     name = found.get(_matter(said), said).name
                     found[_matter(said)] = Finding(said.scan, name, word.act == Act.KEEP, said.point, said.label)
         return [vars(one) | {"seen": self._seen(self.case(one.scan))} for one in found.values()]

@@ -144,3 +144,12 @@ def test_a_crosswalk_of_the_users_own_is_not_lost(small, out):
     (out / "crosswalk.csv").write_text("mine")
     petveil.apply(out)
     assert [file.read_text() for file in (out / "set-aside").iterdir()] == ["mine"]
+
+
+def test_a_pruned_patients_row_does_not_pass_to_the_next_of_that_name(small, cohort, out, tmp_path):
+    (table := tmp_path / "table.csv").write_text("id,arm\np1,first\n")
+    petveil.deface(cohort, out, table=table, columns=["arm"])
+    assert len(rows(out / "cohort/clinical.csv")) == 1
+    save_blank(tmp_path / "later/p1/ct.nii", 7)
+    petveil.deface(tmp_path / "later", out, prune=True)
+    assert rows(out / "cohort/clinical.csv") == []

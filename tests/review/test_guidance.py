@@ -47,7 +47,7 @@ def test_a_face_that_was_missed_or_misplaced_is_defaced_once_marked(cohort, out,
     assert petveil.verify(out) == []
 
 
-def test_marks_on_no_face_erase_nothing_and_the_scan_then_needs_the_word(cohort, out):
+def test_marks_on_no_face_erase_nothing_and_the_scan_then_needs_with_face(cohort, out):
     save_knee(cohort / "p/ct.nii")
     petveil.deface(cohort, out)
     petveil.decide(out, "p/ct.nii", "mark-face", at=[(37, 62, 5), (10, 45, 30), (64, 45, 30)], **BY)

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import petveil
 from petveil.cli import app
+from petveil.stages.release import forget
 from tests.flows.deface.outcomes import released
 from tests.review.folders import BY, save_blank, save_knee
 from tests.scans import rows
@@ -92,3 +93,14 @@ def test_many_decisions_go_in_an_annex(small, out):
     petveil.apply(out)
     before, annex = Path(petveil.sign(out, by="Custodian")["record"]).read_text().split("Annex")
     assert "reason 0" not in before and all(f"reason {number}<" in annex for number in range(21))
+
+
+def test_a_withdrawal_that_was_cut_short_fails_verification(small, out, monkeypatch):
+    def interrupt(*arguments, write=forget.write_withdrawals):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(forget, "write_withdrawals", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        petveil.forget(out, "p1")
+    assert [fault.partition(":")[0] for fault in petveil.verify(out)] == ["withdrawn, but not removed"]

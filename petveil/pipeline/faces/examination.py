@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from petveil.errors import ScanError
+from petveil.errors import SHOWS_A_FACE, ScanError
 from petveil.pipeline.faces.head import SHORTEST_VIEW_MM, Head, find_head
 from petveil.pipeline.faces.head_signs import with_bare_skull_filled
 from petveil.pipeline.faces.search import OVERVIEW_MM
@@ -147,7 +147,7 @@ def check_other_voxel_sizes(
         # Without cause to doubt the header, it takes a closer fit: a shrunken pelvis has a nose too.
         if head and (head.shows_face if is_suspect else head.is_beyond_doubt):
             raise ScanError(
-                "it shows a face at another voxel size than its header gives; look at it, and check its affine"
+                f"it {SHOWS_A_FACE} at another voxel size than its header gives; look at it, and check its affine"
             )
 
 

@@ -13,11 +13,11 @@ export function suggestName(given) {
 }
 
 // Calls `save` until it succeeds, and resolves to what it gave; or to null if the user gives up.
-export function ask({ title, about, needsTheWord = false, needsReason = true }, save) {
+export function ask({ title, about, needsWithFace = false, needsReason = true }, save) {
   $("#ask h2").textContent = title;
   $("#ask .about").textContent = about;
   $("#ask .error").textContent = "";
-  Object.assign(word, { checked: false, required: needsTheWord }).parentElement.hidden = !needsTheWord;
+  Object.assign(word, { checked: false, required: needsWithFace }).parentElement.hidden = !needsWithFace;
   Object.assign(reason, { value: reasons[title] ?? "", required: needsReason });
   $("#ask").showModal();
   reason.select();

@@ -150,10 +150,10 @@ async function settle(wish, question) {
 
 function release() {
   const about = !scan.was_withheld ? "It passed petveil's checks. This records that you looked at it, and agree."
-    : scan.needs_the_word ? "A face was found in this scan. It will be released undefaced, with a clean header."
+    : scan.needs_with_face ? "A face was found in this scan. It will be released undefaced, with a clean header."
     : "Its voxels will be released unchanged, with a clean header. It counts as your decision, not as proven.";
-  const title = !scan.was_withheld ? "Agree to its release" : scan.needs_the_word ? "Release it with its face" : "Release it as it is";
-  return settle({ act: "release" }, { title, about, needsTheWord: scan.needs_the_word });
+  const title = !scan.was_withheld ? "Agree to its release" : scan.needs_with_face ? "Release it with its face" : "Release it as it is";
+  return settle({ act: "release" }, { title, about, needsWithFace: scan.needs_with_face });
 }
 
 async function say(about, isKept) {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from petveil.errors import ScanError
+from petveil.errors import SHOWS_A_FACE, ScanError
 from petveil.pipeline.faces.examination import Examination, overview_of
 from petveil.pipeline.faces.head import Head
 from petveil.pipeline.faces.remaining import remaining_face
@@ -24,11 +24,11 @@ NEW_TISSUE_ML = 30
 def check_for_hidden_faces(landmarker: Landmarker, volume: Volume, preview: Preview, mean: Examination) -> None:
     """For a scan in which no head was found."""
     if any(shows_a_portrait(landmarker, picture) for picture in preview.pictures):
-        raise ScanError("one of its slices is a picture of a face, so it is no volume; leave it out")
+        raise ScanError(f"one of its slices {SHOWS_A_FACE}, as a photo does, so it is no volume; leave it out")
     if mean.modality != Modality.LABEL and volume.layout.frames > 1:
         frames = range(volume.layout.frames)
         if (frame := frame_with_a_face(volume, frames, mean.modality, mean.overview, mean.levels)) is not None:
-            raise ScanError(f"frame {frame + 1} shows a face that the others do not; save it as a file of its own")
+            raise ScanError(f"frame {frame + 1} {SHOWS_A_FACE} that the others do not; save it as a file of its own")
 
 
 def frame_with_a_face(

@@ -18,7 +18,9 @@ from petveil.storage.files import Location
 from petveil.storage.release.folder import OutputFolder, Release
 from petveil.terms import Modality, Outcome, Verdict
 
-SCAN_WITHHELD = "the scan that it belongs to was withheld or not assessed, so it is not known where the face is"
+SCAN_WITHHELD = (
+    "the scan that it belongs to was not shown to be free of a face, nor defaced, so it is not known where the face is"
+)
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,11 @@ class FileWriter:
     def _treatment(self, plan: StudyPlan) -> Treatment:
         """Contours that cover no voxel, and a dose without an edge, can still draw the face of their scan."""
         own, series = plan.treatments[self.original.result.scan.id], self.original.result.scan.series
-        if own.refusal or not (series and series.reference):
+        if own.refusal or own.by_decision or not (series and series.reference):
             return own
         scans = {one.scan.series.id: one.scan.id for one in self.job.results if one.scan.series}
         scan = plan.treatments.get(scans.get(series.reference.id, ""))
-        if scan is None or scan.refusal:
+        if scan is None or scan.refusal or (scan.by_decision and not own.placements):
             return Treatment(refusal=SCAN_WITHHELD)
         if own.placements or not scan.placements:
             return own

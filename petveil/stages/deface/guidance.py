@@ -46,20 +46,20 @@ def with_marked_face(file: Original, mark: Decision) -> Original | None:
     return marked
 
 
-def uptake_words(job: StudyJob) -> list[tuple[str, Decision]]:
+def uptake_rulings(job: StudyJob) -> list[tuple[str, Decision]]:
     """Each with its scan's id."""
     own = (result.scan.id for result in job.results if result.scan.id in job.decisions)
-    return [(scan_id, word) for scan_id in own for word in job.decisions[scan_id].words if word.points]
+    return [(scan_id, ruling) for scan_id in own for ruling in job.decisions[scan_id].rulings if ruling.points]
 
 
 def kept_foci(job: StudyJob, files: Sequence[Original]) -> list[Focus]:
     by_id = {file.result.scan.id: file for file in files}
-    kept = [(by_id[scan_id], word) for scan_id, word in uptake_words(job) if word.act == Act.KEEP]
-    return [focus for file, word in kept if (focus := focus_at(file.source, file.levels, np.array(word.points[0])))]
+    kept = [(by_id[scan_id], ruling) for scan_id, ruling in uptake_rulings(job) if ruling.act == Act.KEEP]
+    return [focus for file, ruling in kept if (focus := focus_at(file.source, file.levels, np.array(ruling.points[0])))]
 
 
 def is_near(focus: Focus, points: Sequence[Sequence[float]]) -> bool:
-    """A word on an uptake holds for each PET of the study that shows it."""
+    """A ruling on an uptake holds for each PET of the study that shows it."""
     return any(np.linalg.norm(focus.peak - point) <= BLUR_MM for point in points)
 
 
@@ -67,8 +67,8 @@ def findings_of(job: StudyJob, judged: Mapping[str, Judgement], foci: Sequence[t
     for scan_id, focus in foci:
         name = f"Uptake of {focus.times_soft_tissue:.0f} times the soft tissue, {focus.voxels.ml:.1f} ml"
         yield Finding(scan_id, name, None, point=focus.peak.round(1).tolist())
-    for scan_id, word in uptake_words(job):
-        yield Finding(scan_id, "Uptake", word.act == Act.KEEP, point=word.points[0])
+    for scan_id, ruling in uptake_rulings(job):
+        yield Finding(scan_id, "Uptake", ruling.act == Act.KEEP, point=ruling.points[0])
     scans = {r.scan.id: r.scan for results in (job.results, job.nearby, *job.other_studies) for r in results}
     for scan_id, judgement in judged.items():
         scan = scans[scan_id]

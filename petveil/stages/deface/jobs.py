@@ -56,20 +56,22 @@ def plan_jobs(
     strays: defaultdict[object, list[ScanResult]] = defaultdict(list)
     with_masks = defaultdict(list)
     for (patient, _), files in studies.items():
-        if all(map(is_mask, files)):
+        if all(map(may_be_mask, files)):
             for mask in files:
                 for owner in (patient, *PurePosixPath(mask.scan.path).parents[1:-1]):
                     strays[owner].append(mask)
-        elif any(map(is_mask, files)):
+        elif any(map(may_be_mask, files)):
             with_masks[patient].append(files)
     jobs = []
     for (patient, _), files in studies.items():
         if not (usable := [result for result in files if result.verdict != Verdict.UNASSESSED]):
             continue
-        unassessed = [r for r in files if r.verdict == Verdict.UNASSESSED and (r.scan.claimed is None or is_mask(r))]
+        unassessed = [
+            r for r in files if r.verdict == Verdict.UNASSESSED and (r.scan.claimed is None or may_be_mask(r))
+        ]
         owners = (patient, *(PurePosixPath(result.scan.path).parent for result in files))
         filed_apart = {mask.scan.id: mask for owner in owners for mask in strays[owner]}.values()
-        nearby = [] if all(map(is_mask, files)) else [*unassessed, *filed_apart]
+        nearby = [] if all(map(may_be_mask, files)) else [*unassessed, *filed_apart]
         others = [study for study in with_masks[patient] if study is not files]
         ids = [result.scan.id for result in usable]
         inputs = list(map(_as_input, (*usable, *nearby, *(result for study in others for result in study))))
@@ -89,9 +91,9 @@ def plan_jobs(
 
 def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -> tuple[list[Release], int]:
     """Say which masks belong to no scan, and so may mark a lesion that was not kept; and count them."""
-    if not any(release.outcome == Outcome.DEFACED and not is_mask(release.original) for release in releases):
+    if not any(release.outcome == Outcome.DEFACED and not may_be_mask(release.original) for release in releases):
         return list(releases), 0
-    with_scans = {release.original.scan.patient for release in releases if not is_mask(release.original)}
+    with_scans = {release.original.scan.patient for release in releases if not may_be_mask(release.original)}
     used = {mask.scan.id for job in jobs for mask in job.nearby}
 
     def noted(release: Release) -> Release:
@@ -104,7 +106,7 @@ def note_unheeded_masks(jobs: Sequence[StudyJob], releases: Sequence[Release]) -
     return told, sum(new is not old for new, old in zip(told, releases, strict=True))
 
 
-def is_mask(result: ScanResult) -> bool:
+def may_be_mask(result: ScanResult) -> bool:
     is_unread = result.verdict == Verdict.UNASSESSED and result.scan.claimed is None
     return result.is_mask or (is_unread and marks_lesions(result.scan))
 

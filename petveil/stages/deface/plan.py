@@ -16,7 +16,7 @@ from petveil.pipeline.grid import transform
 from petveil.pipeline.surfaces.surface import tissue_level
 from petveil.pipeline.surfaces.template import feature_rays
 from petveil.settings import Settings
-from petveil.stages.deface.guidance import findings_of, is_near, kept_foci, uptake_words, with_marked_face
+from petveil.stages.deface.guidance import findings_of, is_near, kept_foci, uptake_rulings, with_marked_face
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.labels import Judgement
 from petveil.stages.deface.motion import split_by_motion
@@ -50,11 +50,13 @@ class Treatment:
     """With placements, the file is defaced; with a refusal, withheld; with neither, its voxels are copied.
 
     A mask that `has_no_skin`, such as a skull's, has no surface to check, so its region is checked to be featureless.
+    A file that is copied `by_decision` may hold a face.
     """
 
     placements: Sequence[Placement] = ()
     refusal: str | None = None
     has_no_skin: bool = False
+    by_decision: bool = False
 
 
 @dataclass
@@ -112,7 +114,7 @@ def plan_study(store: Store, job: StudyJob, originals: Sequence[Original], setti
         plan.treatments[file.result.scan.id] = Treatment(refusal=None if is_enough else TOO_SHALLOW)
     for scan_id in plan.treatments.keys() & job.decisions.keys():
         if job.decisions[scan_id].releases_unchanged:
-            plan.treatments[scan_id] = Treatment()
+            plan.treatments[scan_id] = Treatment(by_decision=True)
         elif scan_id in marked and not marked[scan_id]:
             plan.treatments[scan_id] = Treatment(refusal=NOT_AT_MARKS)
     return plan
@@ -140,7 +142,7 @@ def _lesions_cover(lesions: Sequence[Voxels], placed: Sequence[Placement]) -> bo
 
 def _open_foci(job: StudyJob, lesions: Sequence[Voxels], placed: Sequence[Placement]) -> list[tuple[str, Focus]]:
     """The focal uptakes that neither a mask nor a person has spoken for, each with the id of a PET that shows it."""
-    settled, found = [word.points[0] for _, word in uptake_words(job)], []
+    settled, found = [ruling.points[0] for _, ruling in uptake_rulings(job)], []
     for one in (one for one in placed if one.part.result.modality == Modality.PET):
         largest = next(other for other in placed if other.part.result is one.part.result)
         kept = _near(lesions, one.region)

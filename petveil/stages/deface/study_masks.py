@@ -9,7 +9,7 @@ from petveil.pipeline.defacing.region import Region
 from petveil.pipeline.faces.examination import modality_of
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.grid import Lattice
-from petveil.stages.deface.jobs import StudyJob, is_mask
+from petveil.stages.deface.jobs import StudyJob, may_be_mask
 from petveil.stages.deface.labels import Judgement, judge_labels
 from petveil.stages.deface.original import Original
 from petveil.storage.store.groups import Store
@@ -33,16 +33,16 @@ def judge_masks(
         return {}
     judged, scans = {}, [file.lattice for file in placed if not file.is_mask]
     said = defaultdict(dict, {scan_id: standing.labels for scan_id, standing in job.decisions.items()})
-    for result in (*filter(is_mask, job.results), *job.nearby):
+    for result in (*filter(may_be_mask, job.results), *job.nearby):
         if mask := _stored_mask(store, result):
             readings = list(_readings(mask.layout.lattice, [] if result.scan.series else scans))
             judged[result.scan.id] = judge_labels(result.scan, mask, readings, regions, said[result.scan.id])
-        elif is_mask(result):
+        elif may_be_mask(result):
             raise UnreadMaskError
     for study in job.other_studies:
-        poses = [np.array(pose) for result in study if not is_mask(result) and (pose := _pose(store, result))]
+        poses = [np.array(pose) for result in study if not may_be_mask(result) and (pose := _pose(store, result))]
         has_same_head = any(pose_gap(pose, region.pose) < SAME_PLACE_MM for pose in poses for region in regions)
-        for result in filter(is_mask, study):
+        for result in filter(may_be_mask, study):
             mask = _stored_mask(store, result)
             if mask and (has_same_head or not poses or any(map(mask.layout.lattice.is_like, scans))):
                 judged[result.scan.id] = judge_labels(
@@ -69,7 +69,7 @@ def _stored_mask(store: Store, result: ScanResult) -> Volume | None:
     if receipt is None or (result.verdict == Verdict.UNASSESSED and receipt.facts["stamp"] != result.scan.stamp):
         return None
     volume = Volume.of(group, receipt)
-    is_label = is_mask(result) or modality_of(volume.source(), volume.source().preview(), None) == Modality.LABEL
+    is_label = may_be_mask(result) or modality_of(volume.source(), volume.source().preview(), None) == Modality.LABEL
     return volume if is_label else None
 
 

@@ -177,3 +177,9 @@ def with_the_folders_extent(settings: Settings, register: Register) -> Settings:
         return settings
     defacing = settings.defacing.model_copy(update={"extent": max(earlier, key=lambda extent: extent.rank)})
     return settings.model_copy(update={"defacing": defacing})
+
+
+def wholly_replaced(before: Register, after: Register) -> set[str]:
+    """The names that now stand for other scans altogether, and so perhaps for another person."""
+    old, new = ({(entry.scan.patient, entry.digest) for entry in one.scans.values()} for one in (before, after))
+    return {patient for patient, _ in old} - {patient for patient, _ in old & new}

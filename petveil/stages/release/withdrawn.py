@@ -34,6 +34,10 @@ def without_withdrawn(store: Store, cohort: Cohort) -> Cohort:
     by_path = {patient: whose[file] for file, patient in patient_of.items() if file in whose}
     by_name = {patient: alias for patient in {*patient_of.values()} if (alias := store.alias(patient)) in forgotten}
     listed = {scan["path"] for scan in ledger.scans()}
+    # A corrected name or birth date makes a newcomer of one who withdrew, under the same PatientID.
+    stayed = {scan.patient for scan in cohort.scans if scan.path in listed}
+    newcomers = {s.patient: s.series.facts.patient_id for s in cohort.scans if s.series and s.patient not in stayed}
+    by_name |= {patient: alias for patient, own in newcomers.items() if (alias := store.alias(own)) in forgotten}
     new = [
         scan
         for scan in cohort.scans

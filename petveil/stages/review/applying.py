@@ -1,11 +1,10 @@
 """What a defacing does about the decisions that stand."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from petveil.errors import ScanError
+from petveil.errors import SHOWS_A_FACE, ScanError
 from petveil.report.summary import DecisionCounts
 from petveil.stages.deface.jobs import StudyJob
 from petveil.stages.deface.summary import worst_release_first
@@ -22,8 +21,6 @@ from petveil.terms import Outcome, Verdict
 
 REJECTED = "a person rejected it"
 NOT_REDONE = "a decision on it has changed, and it cannot be written again until all of its study can be read"
-#: How the audit says that it met a face in a scan that it could not assess.
-MET_A_FACE = re.compile("shows a face|picture of a face")
 NONE = Standing()
 
 
@@ -36,7 +33,7 @@ def with_a_face(results: Iterable[ScanResult], marked: Collection[str] = ()) -> 
         for r in results
         if r.scan.id in marked
         or (r.has_head and (r.scan.patient, r.scan.study) in studies)
-        or (r.verdict == Verdict.UNASSESSED and MET_A_FACE.search(r.public_reason))
+        or (r.verdict == Verdict.UNASSESSED and SHOWS_A_FACE in r.public_reason)
     }
 
 
@@ -162,7 +159,7 @@ class Decided:
     def counts(self, releases: Sequence[Release], held: Collection[str]) -> DecisionCounts:
         states = Counter(self.state_of(release, held) for release in releases)
         standing = [self.on(release.original.scan.id) for release in releases]
-        words = Counter(word.act for own in standing for word in own.words)
+        rulings = Counter(ruling.act for own in standing for ruling in own.rulings)
         unchanged = [release for release in releases if release.outcome == Outcome.BY_DECISION]
         return {
             "awaiting": states[CaseState.AWAITING],
@@ -171,8 +168,8 @@ class Decided:
             "rejected": states[CaseState.REJECTED],
             "agreed": sum(bool(own.fate) and not (own.is_rejected or own.releases_unchanged) for own in standing),
             "faces_marked": sum(bool(own.face) for own in standing),
-            "kept": words[Act.KEEP],
-            "replaced": words[Act.REPLACE],
+            "kept": rulings[Act.KEEP],
+            "replaced": rulings[Act.REPLACE],
             "lapsed": self.lapsed,
             "unread": sum(
                 r.original.verdict == Verdict.UNASSESSED and bool(r.path) and not r.decisions for r in releases

@@ -72,7 +72,7 @@ def record(out: Location, store: Store, case: Case, history: Sequence[Decision],
     if not (only_agrees or wish.act in (Act.REJECT, Act.UNDO) or was_read(store, case)):
         raise PetveilError(f"{case.path}: it could not be read, so no clean copy can be written; reject or mend it")
     if wish.act == Act.RELEASE:
-        if needs_the_word(case, history) and not wish.with_face:
+        if needs_with_face(case, history) and not wish.with_face:
             raise PetveilError(
                 f"{case.path}: a face was found in it, and it would be released with that face. To do so, add "
                 "--with-face; to have it defaced, see why it is withheld in `petveil review`"
@@ -102,7 +102,7 @@ def was_withheld(case: Case, history: Sequence[Decision]) -> bool:
     return case.state == CaseState.AWAITING
 
 
-def needs_the_word(case: Case, history: Sequence[Decision]) -> bool:
+def needs_with_face(case: Case, history: Sequence[Decision]) -> bool:
     """Whether to release it is to release a face."""
     return was_withheld(case, history) and bool(case.has_face or Standing.of(history, case.content).face)
 

@@ -7,8 +7,11 @@ from typing import Any
 from petveil.errors import PetveilError
 from petveil.report.status import ReleaseStatus, SignatureStatus
 from petveil.stages.release.signed_state import defacing_summary
+from petveil.stages.release.withdrawn import withdrawn_among
 from petveil.storage.files import Location, output_errors
 from petveil.storage.release import manifest
+from petveil.storage.release.records import WITHDRAWALS
+from petveil.storage.release.register import read_register
 from petveil.storage.release.review.cases import Cases, CaseState, read_cases
 from petveil.storage.release.review.decisions import Decision, Standing, histories, read_decisions
 from petveil.storage.release.review.signatures import latest_signature, manifest_digest, why_void
@@ -49,7 +52,7 @@ def status_of(
 
 
 def answered_scans(cases: Cases, decisions: Mapping[str, Decision], applied: Collection[str]) -> set[str]:
-    """The withheld scans that the next run may settle. A face, an uptake or a label is a word on the whole study."""
+    """The withheld scans that the next run may settle. A face, an uptake or a label bears on the whole study."""
     scans, studies = set(), set()
     for scan_id, history in histories(decisions.values(), cases.contents).items():
         case = cases.scans[scan_id]
@@ -84,6 +87,10 @@ def verify(out: Location) -> list[str]:
 
 def release_faults(out: Location) -> list[str]:
     faults, decisions, applied = manifest.verify(out), read_decisions(out), applied_decisions(out)
+    if (out / WITHDRAWALS).exists() and (out / "store.zarr").exists() and (register := read_register(out)):
+        shared = register.shared_scans()
+        withdrawn = withdrawn_among(Store.open(out), (entry.scan for entry in shared))
+        faults += [f"withdrawn, but not removed: {entry.path}" for entry in shared if entry.scan.id in withdrawn]
     faults += [f"decision missing: {name}" for name in sorted(applied - decisions.keys())]
     return faults + sorted(
         {f"decision not applied: {one.path}" for one in decisions.values() if one.name not in applied}

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterable
 
+from petveil.storage.cohort.layouts.base import patient_code
 from petveil.storage.digests import keyed_digest
 from petveil.storage.files import Location, StopError
 from petveil.storage.release.records import write_durably
@@ -66,7 +67,7 @@ def check_key(
         cause = (
             f"this folder was made with another key: there is none at {path}; restore it, or name it with --key-file"
         )
-    elif fingerprint(key) == known or any(keyed_digest(key, "patient", who)[:12] in copy for who, _, copy in files):
+    elif fingerprint(key) == known or any(patient_code(key, who) in copy for who, _, copy in files):
         cause = None
     else:
         cause = f"this folder was made with another key than {path}; name the right one with --key-file"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from hashlib import sha256
 from textwrap import fill
 
-from petveil.storage.digests import keyed_digest
+from petveil.storage.cohort.layouts.base import patient_code
 from petveil.storage.files import Location, spreadsheet_cell, write_csv, write_file
 from petveil.storage.release.clinical.columns import NUMBER, POOLED
 from petveil.storage.release.clinical.dates import moved
@@ -31,7 +31,7 @@ def with_pseudonym(entry: Registered, first_name: str, key: bytes | None) -> Reg
 
     if key is None:
         return replace(entry, pseudonym=entry.scan.patient, days=0)
-    code = keyed_digest(key, "patient", first_name)[:12]
+    code = patient_code(key, first_name)
     spelt = re.search(f"[A-Za-z_-]*{code}", entry.path)
     return replace(entry, pseudonym=spelt[0] if spelt else f"pat{code}", days=Identity(key, f"pat{code}").shift.days)
 

@@ -27,7 +27,7 @@ NNUNET = {"channel_names": {"0": "CT"}, "labels": {"background": 0, "tumour": 1}
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
     """Drawing takes most of a small run's time."""
-    monkeypatch.setattr("petveil.flows.deface.deface_report", lambda summary: summary["run"]["date"])
+    monkeypatch.setattr("petveil.flows.deface_results.deface_report", lambda summary: summary["run"]["date"])
     monkeypatch.setattr("petveil.flows.audit.audit_report", lambda summary: summary["run"]["date"])
     monkeypatch.setattr("petveil.flows.audit.draw_sheet", lambda *_: None)
 

@@ -8,6 +8,11 @@ import pytest
 from scipy import ndimage
 
 import petveil
+from petveil.pipeline.defacing import recognition
+from petveil.pipeline.defacing.extents import EXTENTS
+from petveil.stages.deface import second_audit
+from petveil.storage.release import recipients
+from petveil.terms import Extent
 from tests.flows.deface.outcomes import assert_defaced, changed, region_of, released
 from tests.scans import save, save_study, scans, stored, study
 
@@ -112,3 +117,8 @@ def test_empty_planes_beyond_a_cut_are_no_part_of_the_view(cohort, out):
 def test_real_heads_are_released_and_a_skull_is_held(shared, out):
     petveil.deface(shared / "data/real-heads", out)
     assert [path.split("/")[0] for path, row in scans(out).items() if row["outcome"] != "defaced"] == ["skull"]
+
+
+@pytest.mark.parametrize("table", [EXTENTS, recognition.REPLACEMENTS, second_audit.REPLACED, recipients.REPLACED])
+def test_every_extent_is_placed_recognised_and_described(table):
+    assert set(table) == set(Extent)

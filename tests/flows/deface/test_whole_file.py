@@ -141,7 +141,7 @@ def test_a_portrait_among_the_slices_is_withheld(cohort, out):
     grey[..., 0] = np.asarray(portrait).T
     save(cohort / "with/scan.nii", grey, drawn.affine)
     petveil.deface(cohort, out)
-    assert_withheld(out, "with/scan.nii", "a picture of a face")
+    assert_withheld(out, "with/scan.nii", "shows a face, as a photo does")
     assert scans(out)["plain/scan.nii"]["outcome"] == "no_head"
 
 

@@ -159,7 +159,7 @@ def test_no_marker_is_in_any_released_or_shareable_byte(export, out, shared, mon
     from petveil.report.deface import deface_report
     from tests.storage.dicom.exports import MARKED, marked_dataset, read_profile
 
-    monkeypatch.setattr("petveil.flows.deface.deface_report", deface_report)
+    monkeypatch.setattr("petveil.flows.deface_results.deface_report", deface_report)
     marked = marked_dataset(read_profile(shared))
     # These say which files belong together, so each keeps its own value, which is looked for too.
     links = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID")

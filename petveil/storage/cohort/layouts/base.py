@@ -26,6 +26,10 @@ class Source(NamedTuple):
     read_json: Callable[[str], Any]
 
 
+def patient_code(key: bytes, patient: str) -> str:
+    return keyed_digest(key, "patient", patient)[:12]
+
+
 @dataclass(frozen=True)
 class Owner:
     """What a released name is built from, beside the fields in the source's name.
@@ -43,7 +47,7 @@ class Owner:
 
     @property
     def patient_code(self) -> str:
-        return keyed_digest(self.key, "patient", self.patient)[:12]
+        return patient_code(self.key, self.patient)
 
     @property
     def study_code(self) -> str:

@@ -50,6 +50,7 @@ def _read(path: Location, defacing: Defacing, patients: set[str]) -> Clinical:
     wanted = list(dict.fromkeys(map(normalise, defacing.columns or ())))
     table = _table_with(path, [*wanted, *([normalise(defacing.id_column)] if defacing.id_column else [])], defacing)
     id_column, owners = _owners(path, table, patients, defacing.id_column)
+    _check_namesakes(path, {owner for owner in owners if owner}, patients)
     lines = [line for (line, _), owner in zip(table.rows, owners, strict=True) if owner]
     cells = {
         name: [row[at] for (_, row), owner in zip(table.rows, owners, strict=True) if owner]
@@ -85,6 +86,15 @@ def _read(path: Location, defacing: Defacing, patients: set[str]) -> Clinical:
     # The titles are as the user typed them for --columns, which is how they will look for them.
     typed = {normalise(title): title for title in defacing.columns or ()}
     return Clinical([typed[name] for name in wanted], [typed[name] for name in dated], dict(rows), unmatched)
+
+
+def _check_namesakes(path: Location, named: set[str], patients: set[str]) -> None:
+    """The second of two patients with one PatientID has a code after it. A row under the bare id may be either's."""
+    for other in sorted(patients - named):
+        if (found := re.fullmatch(r"(.+)-[0-9a-f]{12}", other)) and found[1] in named:
+            raise PetveilError(
+                f"{path}: two patients have the id {found[1]}. Give the later one a row of their own, under {other}"
+            )
 
 
 def _table_with(path: Location, wanted: Sequence[str], defacing: Defacing) -> Table:

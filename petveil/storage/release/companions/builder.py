@@ -33,8 +33,8 @@ LARGEST_TABLE = 1 << 20
 NOT_JSON = f"it is not a JSON object of at most {LARGEST_JSON >> 20} MB; check its commas and remove any comments"
 ASL_VOLUMES = frozenset({"volume_type", "control", "label", "m0scan", "deltam", "cbf", "noRF", "n/a"})
 GRADIENT = re.compile(r"[-+]?([0-9]{1,6}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-README = b"""petveil assessed every scan here and replaced the faces that it found. Free text was removed from
-the metadata. Ask the custodian for this data set's description, authors and terms of use.
+README = b"""This data set is part of a cohort that was prepared for sharing with petveil. The README at the top of that
+cohort says what was changed. Ask the custodian for this data set's description, authors and terms of use.
 """
 
 

@@ -80,11 +80,11 @@ class Decision:
 
 @dataclass(frozen=True)
 class Standing:
-    """The decisions that hold for one scan. `fate` releases or rejects it; `words` keep or replace parts of it."""
+    """The decisions that hold for one scan. `fate` releases or rejects it; `rulings` keep or replace parts of it."""
 
     fate: Decision | None = None
     face: Decision | None = None
-    words: tuple[Decision, ...] = ()
+    rulings: tuple[Decision, ...] = ()
 
     @classmethod
     def of(cls, history: Sequence[Decision], content: str | None) -> Standing:
@@ -98,13 +98,15 @@ class Standing:
             elif one.act in (Act.RELEASE, Act.REJECT):
                 standing = replace(standing, fate=one)
             else:
-                others = (word for word in standing.words if (word.label, word.points) != (one.label, one.points))
-                standing = replace(standing, words=(*others, one))
+                others = (
+                    ruling for ruling in standing.rulings if (ruling.label, ruling.points) != (one.label, one.points)
+                )
+                standing = replace(standing, rulings=(*others, one))
         return standing
 
     @property
     def decisions(self) -> list[Decision]:
-        return [one for one in (self.face, *self.words, self.fate) if one]
+        return [one for one in (self.face, *self.rulings, self.fate) if one]
 
     @property
     def is_rejected(self) -> bool:
@@ -117,7 +119,7 @@ class Standing:
     @property
     def labels(self) -> dict[tuple[int, float], bool]:
         """Whether each label that was decided on is kept."""
-        return {word.label: word.act == Act.KEEP for word in self.words if word.label}
+        return {ruling.label: ruling.act == Act.KEEP for ruling in self.rulings if ruling.label}
 
     @property
     def shaping(self) -> list[str]:
