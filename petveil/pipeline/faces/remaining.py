@@ -29,8 +29,10 @@ def remaining_face(
     known: np.ndarray | None = None,
     is_sure: bool = False,
     is_cleared: Callable[[np.ndarray], bool] = lambda pose: False,
+    is_an_edge: Callable[[Head], bool] = lambda head: False,
 ) -> Head | None:
     """`known` is the pose of a head that is accounted for, and `is_cleared` says at which poses no face can be.
+    `is_an_edge` says whether a fit that passes for a face follows only what a defacing has cut.
 
     If that head's face was found beyond doubt, it `is_sure`, and its other sides get only one fit each, which
     must be close: the edge of a replacement can stand where a nose would.
@@ -63,7 +65,7 @@ def remaining_face(
         heads += lone_faces(piece, read_skin, modality)
     if modality == Modality.LABEL and (hollow := face_in_hollow(source, overview)):
         heads.append(hollow)
-    if found := next(filter(is_a_face, heads), None):
+    if found := next((head for head in heads if is_a_face(head) and not is_an_edge(head)), None):
         return found
     check_other_voxel_sizes(source, modality, levels, overview, trusts_header=True)
     return None

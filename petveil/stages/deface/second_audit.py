@@ -10,11 +10,12 @@ from petveil.errors import ScanError
 from petveil.pipeline.defacing.changes import deepest_change, floor_depths
 from petveil.pipeline.defacing.checks import Surfaces, faults_in
 from petveil.pipeline.faces.examination import overview_of, silhouettes
+from petveil.pipeline.faces.head import FAINT_RELIEF, Head
 from petveil.pipeline.faces.remaining import SAME_HEAD_MM, remaining_face
 from petveil.pipeline.faces.search import pose_gap
 from petveil.pipeline.faces.source import Preview
 from petveil.pipeline.grid import transform
-from petveil.pipeline.surfaces.surface import HEAD_BOX
+from petveil.pipeline.surfaces.surface import HEAD_BOX, face_likeness
 from petveil.pipeline.surfaces.template import CENTRE, head_rays
 from petveil.settings import Settings
 from petveil.stages.audit.hidden_faces import frame_with_a_face
@@ -165,9 +166,18 @@ class _Written:
             return region.covers_face_at(pose) or (self._has_no_skin and region.encloses_head_at(pose))
 
         search = partial(remaining_face, known=region.pose, is_sure=is_sure, is_cleared=is_cleared)
-        if search(self._source, self._glance, modality, part.levels):
+        if search(self._source, self._glance, modality, part.levels, is_an_edge=self._is_an_edge):
             return True
         if len(part.frames) == 1 or part.is_mask:
             return False
         mean = overview_of(self._source, self._glance, modality)
         return frame_with_a_face(self._volume, part.frames, modality, mean, part.levels, search) is not None
+
+    def _is_an_edge(self, head: Head) -> bool:
+        """The corner that is cut into a raised arm can pass for a nose. A true face was in the original too."""
+        part = self._fill.part
+        if part.is_mask:
+            return False
+        before = part.source.skin(transform(head.pose, HEAD_BOX), self._modality, part.levels)
+        before = before.without_equipment() if head.skin.lacks_equipment else before
+        return face_likeness(before, head.pose)[0] < FAINT_RELIEF

@@ -1,6 +1,7 @@
 """The default extent takes the skin of the face, and no more."""
 
 import json
+import runpy
 
 import nibabel as nib
 import numpy as np
@@ -112,6 +113,13 @@ def test_empty_planes_beyond_a_cut_are_no_part_of_the_view(cohort, out):
     save(cohort / "ct.nii", np.where(in_the_head(drawn)[..., 2].mean((0, 1)) < -30, -1000, drawn.ct), drawn.affine)
     petveil.deface(cohort, out)
     assert_defaced(cohort, out, "ct.nii", drawn)
+
+
+def test_the_cut_in_a_raised_arm_is_not_taken_for_a_second_face(shared, cohort, out):
+    maker = runpy.run_path(str(shared / "tools/make_cohort.py"))
+    ct, _, _ = maker["draw_study"](513, 32, maker["DIFFICULTIES"]["typical"], cut=True, arms=True)
+    save(cohort / "ct.nii", ct.astype("f4"), np.diag([*maker["SPACING"], 1]))
+    assert petveil.deface(cohort, out)["outcomes"]["defaced"] == 1
 
 
 def test_real_heads_are_released_and_a_skull_is_held(shared, out):
