@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("cohort", type=Path)
     parser.add_argument("--truth", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--extent", default="face")
+    parser.add_argument("--extent", default="skin")
     parser.add_argument("--cloud-patients", type=int, default=60)
     args = parser.parse_args()
     cost = petveil("deface", args.cohort, "--out", args.out, "--extent", args.extent)

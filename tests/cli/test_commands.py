@@ -167,7 +167,7 @@ def test_guessing_condemns_under_one_copy_in_a_thousand(patients):
 
     condemned = list(filter(is_condemned, range(patients + 1)))
     assert binom.pmf(condemned, patients, 1 / patients).sum() < 0.001
-    assert condemned == list(range(5 if patients == 5 else 6, patients + 1))
+    assert condemned == list(range({5: 5, 200: 9}.get(patients, 6), patients + 1))
 
 
 def test_an_empty_path_or_a_file_is_no_output_folder(tmp_path, monkeypatch):

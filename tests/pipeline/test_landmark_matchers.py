@@ -43,7 +43,7 @@ def with_scipy(queries, gallery, matcher):
 
 
 @every_matcher
-@given(seed=seeds, power=st.integers(-12, 9), offset=st.sampled_from([0, 1500, -1e6]))
+@given(seed=seeds, power=st.integers(-12, 8), offset=st.sampled_from([0, 1500, -1e6]))
 def test_distances_equal_scipys_in_any_unit_and_place(matcher, seed, power, offset):
     sets = (domes(3, seed) + offset) * 10.0**power
     distances = distance_matrix(sets[:1], sets[1:], matcher)

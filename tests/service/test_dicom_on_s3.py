@@ -10,5 +10,5 @@ def test_an_export_is_released_rerun_and_forgotten_on_s3(bucket, here, tmp_path)
     assert petveil.deface(bucket / "in", out)["outcomes"]["no_head"] == 3
     assert petveil.deface(bucket / "in", out)["run"]["computed"] == 0
     assert petveil.forget(out, "P1")["released"] == 9
-    assert petveil.verify(out) == [] and len(list(everything_in(out / "cohort"))) == 8
+    assert petveil.verify(out) == [] and len(list(everything_in(out / "cohort"))) == 8 + 1  # and the README
     assert not (out / "store.zarr/dicom-index/headers.jsonl.gz").exists()

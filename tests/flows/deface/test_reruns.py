@@ -371,7 +371,7 @@ def test_luck_holds_back_under_one_cohort_in_a_thousand(size):
         hits for hits in range(min(size, 20) + 1) if faces_still_match([after(patients=size, gallery=size, hits=hits)])
     ]
     assert binom.pmf(condemned, size, 1 / size).sum() < 0.001
-    assert condemned == list(range(5 if size == 5 else 6, min(size, 20) + 1))
+    assert condemned == list(range({5: 5, 200: 9}.get(size, 6), min(size, 20) + 1))
 
 
 @pytest.mark.parametrize("verb", [petveil.audit, petveil.deface])

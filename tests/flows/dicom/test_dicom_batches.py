@@ -129,7 +129,7 @@ def test_a_folder_keeps_its_format_and_says_why_there_is_no_suv(export, out):
     assert "PatientWeight" in json.loads((released_folder(out, "PT") / "PET.json").read_text())["SUVUnknownBecause"]
     first, masks = everything_in(out / "cohort"), list((out / "cohort").rglob("*tumor*.nii.gz"))
     assert [np.array_equal(nib.load(path).dataobj, mask) for path in masks] == [True, True]
-    assert len({path[:15] for path in first}) == 1, "the masks take their patient's pseudonym"
+    assert len({path[:15] for path in first} - {"README"}) == 1, "the masks take their patient's pseudonym"
     assert petveil.deface(export, out)["run"]["computed"] == 0 and everything_in(out / "cohort") == first
     petveil.deface(export, out, format="source")
     assert {path.suffix for path in (out / "cohort").rglob("*.*")} == {".dcm", ".nrrd", ".mha"}

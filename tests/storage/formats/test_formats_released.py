@@ -69,6 +69,6 @@ def test_an_nnunet_cohort_with_data_files_is_released_mended_and_forgotten(tmp_p
     assert verify(out) == []
 
     assert petveil.forget(out, "anna")["released"] == 4
-    assert len(files_in(out / "cohort")) == 5
+    assert len(files_in(out / "cohort") - {"README"}) == 5
     assert not (out / "set-aside").exists()
     assert verify(out) == []
