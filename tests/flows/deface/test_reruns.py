@@ -330,7 +330,7 @@ def test_nothing_is_released_until_the_faces_are_shown_not_to_match(tmp_path, ou
     for patient in range(2):
         (save_study(heads, patient, **COARSE) / "SUV.nii").unlink()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("petveil.flows.deface.match", lambda *_: 1 / 0)
+        patch.setattr("petveil.flows.deface_results.match", lambda *_: 1 / 0)
         petveil.deface(heads, out)
     assert not files(out / "cohort")
     assert deface(heads, "matching_unmeasured") == deface(heads, "faces_still_match") == (0, 0)
